@@ -1,0 +1,34 @@
+"""The stored form of a result: its format version, and the one way to write and read it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from anndata import AnnData
+
+FORMAT_VERSION = 1
+
+
+def header(method: str) -> dict[str, Any]:
+    """Give the entries that open every ``uns`` result."""
+    return {"method": method, "format_version": FORMAT_VERSION}
+
+
+def stored(adata: AnnData, key: str, method: str | None = None) -> Mapping[str, Any]:
+    """Fetch ``adata.uns[key]``, checking that this release can read it and that ``method`` wrote it."""
+    results = {name: slot for name, slot in adata.uns.items() if hasattr(slot, "keys") and "format_version" in slot}
+    if key not in results:
+        tool = f"tl.{method}" if method else "tl.geass or tl.nodags"
+        raise KeyError(f"No result in adata.uns[{key!r}]; found {list(results) or 'none'}. Run {tool} first.")
+    result = results[key]
+    if method and result.get("method") != method:
+        raise ValueError(f"adata.uns[{key!r}] was written by tl.{result.get('method')}; expected tl.{method}.")
+    if result["format_version"] > FORMAT_VERSION:
+        raise ValueError(
+            f"adata.uns[{key!r}] has format {result['format_version']}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade causal_sc."
+        )
+    return result

@@ -1,0 +1,47 @@
+"""What both models need from Torch: a device, private random streams and a progress bar."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import torch
+from tqdm.auto import tqdm
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+class DivergenceError(RuntimeError):
+    """A fit reached a value that is not finite."""
+
+
+def pick_device(name: str | torch.device) -> torch.device:
+    """Resolve ``"auto"`` to the best accelerator, and refuse a device that this machine lacks."""
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    usable = [kind for kind, found in present.items() if found]
+    if name == "auto":
+        return torch.device(usable[0])
+    if str(name).partition(":")[0] not in usable:
+        raise ValueError(f"device={name!r} is not available. Use 'auto' or one of {usable}.")
+    return torch.device(name)
+
+
+def precise(tensor: torch.Tensor) -> torch.Tensor:
+    """Give the tensor in float64. MPS has no such type, so there it moves to the CPU."""
+    return (tensor.cpu() if tensor.device.type == "mps" else tensor).double()
+
+
+def torch_stream(rng: np.random.Generator, device: torch.device) -> torch.Generator:
+    """Draw a Torch generator from ``rng``, so that the global one is never touched."""
+    return torch.Generator(device).manual_seed(int(rng.integers(2**62)))
+
+
+def require_finite(value: torch.Tensor, what: str) -> None:
+    """Raise if ``value`` holds NaN or infinity. This waits for the device, so call it between runs of steps."""
+    if not bool(torch.isfinite(value).all()):
+        raise DivergenceError(f"{what} diverged: it is no longer finite. Check the input for extreme values.")
+
+
+def progress(total: int, what: str) -> tqdm:
+    """Make a progress bar that appears only once the work has taken a few seconds."""
+    return tqdm(total=total, desc=what, delay=3, leave=False, disable=None)
