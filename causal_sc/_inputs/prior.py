@@ -1,0 +1,61 @@
+"""Prior knowledge as a mask of the edges that may exist."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from .names import GeneNames
+from .slots import as_text, examples
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from numpy.typing import NDArray
+
+logger = logging.getLogger("causal_sc")
+
+
+def read_prior(
+    prior: pd.DataFrame | Iterable[str] | str, genes: Iterable[str], *, symbols: Iterable[str] | None = None
+) -> NDArray[np.bool_]:
+    """Mark the allowed edges, row acting on column.
+
+    ``prior`` is a table with ``source`` and ``target`` columns, or the regulators alone, each of which may then
+    act on any gene. Names that are not among ``genes`` are passed over, since priors span the genome.
+
+    >>> read_prior(["a"], ["A", "B"]).tolist()
+    [[False, True], [False, False]]
+    """
+    known = GeneNames(genes, symbols)
+    table = _as_table(prior)
+    if "source" not in table or ("target" not in table and table.shape[1] > 1):
+        raise ValueError(f"prior needs the columns 'source' and 'target'; found {examples(table.columns, 10)}.")
+    position = {gene: at for at, gene in enumerate(known.genes)}
+    ends = pd.DataFrame({side: as_text(table[side]) for side in ("source", "target") if side in table}, dtype=object)
+    meanings = {name: [position[gene] for gene in known.matches(name)] for name in pd.unique(ends.to_numpy().ravel())}
+    for side in ends:
+        ends = ends.assign(**{side: ends[side].map(meanings)}).explode(side).dropna()
+    allowed = np.zeros((len(known.genes),) * 2, bool)
+    allowed[tuple(ends.to_numpy(np.intp).T)] = True
+    np.fill_diagonal(allowed, False)
+    if not allowed.any():
+        raise ValueError(
+            f"prior allows no edge among the modelled genes. It names {examples(meanings)}; "
+            f"the genes are {examples(known.genes)}."
+        )
+    if unknown := [name for name, found in meanings.items() if not found]:
+        logger.warning("%d names in the prior are not modelled genes: %s.", len(unknown), examples(unknown))
+    return allowed
+
+
+def _as_table(prior: Any) -> pd.DataFrame:
+    if isinstance(prior, pd.DataFrame):
+        return prior.rename(columns=lambda name: str(name).strip().casefold())
+    if isinstance(prior, dict):
+        return pd.DataFrame({"source": list(prior), "target": list(prior.values())}).explode("target")
+    table = pd.DataFrame([prior] if isinstance(prior, str) else list(prior))
+    return table.set_axis(["source", "target", *table.columns[2:]][: table.shape[1]], axis=1)
