@@ -92,9 +92,7 @@ def _is_quantity(values: pd.Series) -> bool:
 def _standardised(values: pd.Series, name: str) -> sparse.csr_array:
     numbers = values.to_numpy(float, na_value=np.nan)
     if np.isinf(numbers).any():
-        raise ValueError(
-            f"covariates: adata.obs[{name!r}] is infinite in {np.isinf(numbers).sum():,} cells."
-        )
+        raise ValueError(f"covariates: adata.obs[{name!r}] is infinite in {np.isinf(numbers).sum():,} cells.")
     known = ~np.isnan(numbers)
     scores = np.zeros(len(numbers))
     if known.any() and np.ptp(numbers[known]) > 0:
@@ -110,7 +108,7 @@ def _check_levels(name: str, codes: NDArray[np.intp], groups: NDArray[np.integer
     n_levels = int(codes.max()) + 1
     if n_levels > max(len(codes) / 2, 2):
         raise ValueError(
-            f"covariates: adata.obs[{name!r}] has {n_levels:,} categories among {len(codes):,} cells, so it names cells "
+            f"covariates: adata.obs[{name!r}] has {n_levels:,} categories in {len(codes):,} cells, so it names cells "
             "rather than groups them. Leave it out or, if it is a quantity, convert it with pandas.to_numeric."
         )
     if groups is not None and np.ptp(groups) > 0 and len(np.unique(groups * np.int64(n_levels) + codes)) == n_levels:

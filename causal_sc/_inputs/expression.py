@@ -175,6 +175,10 @@ def _cells_with_data(found: Survey, recorded: NDArray[np.float64] | None, values
 def _depth(
     values: str, own: NDArray[np.float64], recorded: NDArray[np.float64] | None
 ) -> tuple[NDArray[np.float64] | None, str]:
+    if values == "counts" and recorded is not None and (recorded != np.rint(recorded)).any():
+        # Totals taken after normalising are all alike, and those taken after log1p fall short of the counts.
+        recomputed = np.ptp(recorded) < 1e-3 * recorded.mean() or np.median(recorded) < 0.9 * np.median(own)
+        recorded = None if recomputed else recorded
     if recorded is None:
         if values == "as given":
             return None, "none"

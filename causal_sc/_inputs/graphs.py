@@ -121,7 +121,7 @@ def _interpret(adata: AnnData, key: str, kind: str) -> tuple[sparse.csr_array, s
     if key.endswith("distances"):
         graph.data[:] = 1  # as weights, distances would favour the farthest neighbour
     if kind != "space" and key.startswith(("T_fwd", "T_bwd")):
-        return (graph.T.tocsr() if key.startswith("T_bwd") else graph), "flow"
+        return _with_pruned_neighbours(adata, graph.T.tocsr() if key.startswith("T_bwd") else graph), "flow"
     if connected_components(graph, connection="strong")[0] == adata.n_obs:
         return (graph + graph.T, "space") if kind == "space" else (graph, "time")
     if kind == "time" and not (graph != graph.T).nnz:
@@ -139,6 +139,14 @@ def _transitions(key: str, forward: sparse.csr_array, backward: sparse.csr_array
     cosines.sort_indices()
     cosines.data = np.exp(COSINE_SCALE * cosines.data)
     return cosines
+
+
+def _with_pruned_neighbours(adata: AnnData, graph: sparse.csr_array) -> sparse.csr_array:
+    """Put back, at next to no weight, the backward edges that CellRank deletes: flow is judged against them."""
+    if "connectivities" not in adata.obsp:
+        return graph
+    near = _fetch(adata, "connectivities").sign()
+    return graph.maximum(near * np.float32(1e-12)) if graph.multiply(near).count_nonzero() == graph.nnz else graph
 
 
 def _stale(key: str, reason: str) -> ValueError:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .grammar import CONTROL, Grammar
+from .grammar import CONTROL, GUIDE, JOINED, Grammar
 from .names import GeneNames
 from .slots import as_text, column, examples
 
@@ -139,8 +139,9 @@ def _mapped(targets: Mapping[str, Any] | None, genes: GeneNames, labels: list[st
 def _check_controls(
     key: str, labels: list[str], readings: list[tuple[str, ...] | None], given: list[str], fixed: Mapping[str, Any]
 ) -> None:
-    controls = [label.casefold() for label, reading in zip(labels, readings, strict=True) if reading == ()]
-    if absent := [name for name in given if not any(label.startswith(name.casefold()) for label in controls)]:
+    controls = [label for label, reading in zip(labels, readings, strict=True) if reading == ()]
+    spelled = {word.casefold() for label in controls for word in [label, *JOINED.split(label), GUIDE.sub(r"\1", label)]}
+    if absent := [name for name in given if name.casefold() not in spelled]:
         raise ValueError(
             f"control: no cell has {examples(absent)} in adata.obs[{key!r}]; found {examples(labels, 10)}."
         )

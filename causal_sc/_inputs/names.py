@@ -32,7 +32,9 @@ class GeneNames:
         """List every gene that ``text`` could mean."""
         if text in self._known:
             return [text]
-        return sorted(self._exact.get(text) or self._folded.get(text.casefold() if any_case else "", ()))
+        if text in self._exact or not any_case:
+            return sorted(self._exact.get(text, ()))
+        return sorted(self._folded.get(text.casefold(), ()))
 
     def find(self, text: str, *, any_case: bool = True) -> str | None:
         """Give the one gene that ``text`` means, or None."""
