@@ -131,8 +131,11 @@ def _mapped(targets: Mapping[str, Any] | None, genes: GeneNames, labels: list[st
         merged = tuple(sorted({target for reading in readings for target in reading})) if readings else (label,)
         if fixed.setdefault(label.casefold(), merged) != merged:
             raise ValueError(f"targets gives {label!r} twice, with different genes. List all its genes in one entry.")
-    if fixed and not any(name in label.casefold() for label in labels for name in fixed):
-        raise ValueError(f"targets maps {examples(fixed)}, but the labels are {examples(labels)}.")
+    spelled = "\n".join(labels).casefold()
+    if unused := [name for name in fixed if name not in spelled]:
+        if len(unused) == len(fixed):
+            raise ValueError(f"targets maps {examples(fixed)}, but the labels are {examples(labels)}.")
+        logger.warning("targets maps %d labels that no cell has: %s.", len(unused), examples(unused))
     return fixed
 
 

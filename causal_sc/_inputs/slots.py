@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from itertools import islice
 from typing import TYPE_CHECKING, Any
+from unicodedata import normalize
 
 import pandas as pd
 
@@ -40,4 +41,4 @@ def as_text(values: pd.Series) -> pd.Categorical:
     """Read a column as labels: stripped text in sorted order, with ``3.0`` as ``"3"`` and a gap as ``"nan"``."""
     codes, levels = pd.factorize(values)
     text = [str(int(v) if isinstance(v, float) and v.is_integer() else v).strip() for v in levels.tolist()]
-    return pd.Categorical(text + ["nan"] * bool((codes < 0).any()))[codes]
+    return pd.Categorical([normalize("NFC", level) for level in text] + ["nan"] * bool((codes < 0).any()))[codes]
