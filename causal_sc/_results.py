@@ -11,10 +11,27 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 
+#: Values by AnnData attribute and key, as in ``{"var": {"geass_score": ...}}``.
+Slots = dict[str, dict[str, Any]]
+
 
 def header(method: str) -> dict[str, Any]:
     """Give the entries that open every ``uns`` result."""
     return {"method": method, "format_version": FORMAT_VERSION}
+
+
+def write(adata: AnnData, slots: Slots, *, copy: bool) -> AnnData | None:
+    """Store a finished result, in a copy if asked. Nothing touches ``adata`` before this."""
+    if copy:
+        adata = adata.to_memory(copy=True) if adata.isbacked else adata.copy()
+    elif adata.is_view and adata.isbacked:
+        raise ValueError("A view of a backed file cannot hold a result. Pass copy=True, or call .to_memory() first.")
+    elif adata.is_view:
+        adata._init_as_actual(adata.copy())  # as Scanpy does: the parent is left alone
+    for attribute, values in slots.items():
+        for key, value in values.items():
+            getattr(adata, attribute)[key] = value
+    return adata if copy else None
 
 
 def stored(adata: AnnData, key: str, method: str | None = None) -> Mapping[str, Any]:

@@ -1,0 +1,59 @@
+"""Where the network starts: its candidate genes, their sides and its first axes, all from second moments."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .algebra import leading_axes
+
+NOISE_Z = 2.0
+CEILING_Z = 5.0  # one strong pair must not outrank the many weak ones of a module
+
+
+def sides(energy: Tensor) -> Tensor:
+    """Split genes so that strongly lagged pairs fall on opposite sides: True for the side of the cell itself.
+
+    The paper takes an extreme eigenvector of the lagged moments, whose ratio rule is the same for every gene.
+    Here the moments are squared. The most negative eigenvector of their symmetric part then changes sign across
+    each strong pair, and starting the iteration from the asymmetry puts effects on the positive side.
+    """
+    both = energy + energy.T
+    walk = both / both.sum(1, keepdim=True).clamp_min(1e-12)
+    side = energy.sum(0) - energy.sum(1)
+    side = side + 1e-3 * both.sum(1).square() / both.sum().clamp_min(1e-12)  # breaks an exact tie
+    for _ in range(30):
+        side = (side - walk @ side) / 2
+    return side > 0
+
+
+@dataclass(frozen=True)
+class Start:
+    """``genes`` enter the network, those with ``here`` on the cell's own side, along the columns of ``axes``."""
+
+    genes: Tensor
+    here: Tensor
+    axes: Tensor
+
+
+def start_from(z: Tensor, n_genes: int, width: int) -> Start:
+    """Read a start from signed z values, in which row is the neighbours' gene and column the cell's own."""
+    excess = (z.abs().clamp_max(CEILING_Z) - NOISE_Z).clamp_min_(0).fill_diagonal_(0)
+    energy = excess.square()
+    # Two rounds favour genes whose partners have partners too, as in a module, over one lucky pair.
+    both = energy + energy.T
+    rank = both.sum(1)
+    for _ in range(2):
+        rank = both @ (rank - rank.median()).clamp_min(0).div(rank.max().clamp_min(1e-12)).add(0.02)
+    strongest = torch.maximum(*(z.abs().fill_diagonal_(0).amax(dim) for dim in (0, 1)))
+    rank = torch.where(strongest > 1.2 * CEILING_Z, rank + rank.quantile(1 - n_genes / 2 / max(len(z), n_genes)), rank)
+    genes = rank.topk(min(n_genes, len(z))).indices
+
+    z = z[genes][:, genes].fill_diagonal_(0)
+    here = sides((z.abs() - NOISE_Z).clamp_min(0).square())
+    block = excess[genes][:, genes].copysign(z) * torch.outer(~here, here)
+    _, own = leading_axes(block.T @ block + 1e-3 * torch.eye(len(z), device=z.device), width)
+    axes = own + torch.nn.functional.normalize(block @ own, dim=0)
+    return Start(genes, here, torch.nn.functional.pad(axes, (0, width - axes.shape[1])))

@@ -1,0 +1,78 @@
+"""Reading tiles from the matrix, so that memory follows the size of a tile and not of the data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .algebra import unit
+from .field import Confounders, Field
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from numpy.typing import NDArray
+
+    from causal_sc._matrix import Matrix
+
+    from .graph import Links, Tile
+
+TILE_VALUES = 25_000_000
+TILE_CELLS = (20_000, 100_000)
+READ_VALUES = 100_000_000
+DEPTH_GENES = 20  # in a smaller panel, depth is little more than the genes under test
+
+
+def tile_size(n_genes: int) -> int:
+    """Give the most cells in one tile."""
+    return int(np.clip(TILE_VALUES // n_genes, *TILE_CELLS))
+
+
+@dataclass(frozen=True)
+class Source:
+    """The data of one fit. ``design`` holds the user's covariates, and ``adjust`` says whether to find more."""
+
+    matrix: Matrix
+    links: Links
+    design: NDArray[np.float32]
+    depth: NDArray[np.float64] | None
+    adjust: bool
+    device: torch.device
+
+    def read(self, tiles: list[Tile], genes: NDArray[np.intp] | None = None) -> Iterator[Tensor]:
+        """Yield each tile's values. Several tiles share one pass over the matrix."""
+        matrix = self.matrix.subset(genes=genes)
+        step = max(READ_VALUES // (len(tiles[0].cells) * matrix.shape[1]), 1)
+        for first in range(0, len(tiles), step):
+            group = tiles[first : first + step]
+            cells = np.sort(np.concatenate([tile.cells for tile in group]))
+            values = matrix.subset(cells).dense()
+            parts = [values[np.searchsorted(cells, tile.cells)] for tile in reversed(group)]
+            del values
+            while parts:
+                yield torch.from_numpy(parts.pop()).to(self.device)
+
+    def field(self, tile: Tile, x: Tensor, confounders: Confounders | None = None) -> Field:
+        """Adjust a tile's values, which are overwritten, finding its confounders unless they are given."""
+        known = self._known(tile, x) if confounders is None else confounders.known
+        x -= x.mean(0)
+        x /= x.abs().amax(0).clamp_min(1e-30)
+        level = unit(x, 1e-6)
+        if confounders is None and self.adjust:
+            confounders = Confounders.estimate(level, known, broad=self.links.kind != "flow")
+        elif confounders is None:
+            confounders = Confounders(known, level[:, :0], level[:0])
+        return Field(level, self.links.among(tile.cells), confounders, contrast=self.adjust)
+
+    def _known(self, tile: Tile, x: Tensor) -> Tensor:
+        columns = [torch.as_tensor(self.design[tile.cells], device=self.device)]
+        if self.adjust and x.shape[1] >= DEPTH_GENES and self.links.kind != "flow":
+            detected = unit((x != 0).sum(1, keepdim=True).log1p())
+            columns += [detected, detected.square()]
+            if self.depth is not None:
+                columns.append(torch.as_tensor(np.log(self.depth[tile.cells, None]).astype(np.float32), device=x.device))
+        return unit(torch.cat(columns, 1))
