@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeVar
 
+import h5py
 import numpy as np
 import pandas as pd
-from anndata import AnnData
+from anndata import AnnData, read_h5ad
 from scipy import sparse
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
+    from os import PathLike
 
     from numpy.typing import NDArray
 
@@ -100,6 +103,7 @@ def screen(
     escape: float = 0.2,
     failed: float = 0.0,
     counts: bool = False,
+    path: str | PathLike | None = None,
     rng: int | np.random.Generator = 0,
 ) -> AnnData:
     """Simulate a pooled CRISPR screen read out by single-cell RNA sequencing.
@@ -140,6 +144,8 @@ def screen(
         Share of targets whose guides do nothing.
     counts
         Leave raw counts in ``X`` in place of log-normalised values.
+    path
+        For a screen too large for memory: write it to this new h5ad file, with a dense ``X``, and return it backed.
     rng
         Seed or generator.
 
@@ -172,25 +178,34 @@ def screen(
     loadings = rng.normal(0, 0.2, (n_factors, size)) * (rng.random((n_factors, size)) < 0.5)
     baseline = np.log(rng.gamma(1.5, 3, size) + 0.3) + rng.normal(0, 0.1, (n_batches, size))
 
-    blocks = []
-    for start in range(0, len(group), _BLOCK):
-        rows = slice(start, start + _BLOCK)
+    def draw(rows: slice) -> NDArray:
         hit = hits[group[rows]] & ~escaped[rows, None]
         push = noise * rng.normal(size=hit.shape) + rng.normal(size=(len(hit), n_factors)) @ loadings + hit * strength
         level = _equilibrium(push.astype(np.float32), weights, respond, True) - hit * unseen + baseline[batch[rows]]
         scale = depth[rows, None] / 8000
         rate = scale * np.exp(np.minimum(level[:, :n_genes], 9))
         seen = rng.poisson(rng.gamma(20, rate / 20))
-        blocks.append(sparse.csr_matrix((seen if counts else np.log1p(seen / scale)).astype(np.float32)))
+        return (seen if counts else np.log1p(seen / scale)).astype(np.float32)
 
-    adata = AnnData(sparse.vstack(blocks, format="csr"), var=pd.DataFrame(index=names[:n_genes]))
+    adata = AnnData(obs=pd.DataFrame(index=np.arange(len(group)).astype(str)), var=pd.DataFrame(index=names[:n_genes]))
     adata.obs["perturbation"] = pd.Categorical(labels[group])
     adata.obs["batch"] = pd.Categorical.from_codes(batch, [f"batch {k + 1}" for k in range(n_batches)])
     adata.obs["total_counts"] = depth
     adata.obs["escaped"] = escaped
     adata.var["strength"] = strength[:n_genes]
     adata.varp["truth"] = weights[:n_genes, :n_genes]
-    return adata
+    blocks = [slice(start, start + _BLOCK) for start in range(0, len(group), _BLOCK)]
+    if path is None:
+        adata.X = sparse.vstack([sparse.csr_matrix(draw(rows)) for rows in blocks], format="csr")
+        return adata
+    Path(path).touch(exist_ok=False)
+    adata.write_h5ad(path)
+    with h5py.File(path, "a") as file:
+        x = file.create_dataset("X", adata.shape, np.float32)
+        x.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
+        for rows in blocks:
+            x[rows] = draw(rows)
+    return read_h5ad(path, backed="r")
 
 
 def _choose(options: Mapping[str, T], name: str, what: str) -> T:
