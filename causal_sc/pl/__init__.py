@@ -1,0 +1,30 @@
+"""Plots of stored results.
+
+Each draws on one Matplotlib ``Axes`` and returns it, so save with ``ax.figure.savefig(path)``. All take:
+
+``key``
+    The result's name: the ``key_added`` of the fit.
+``ax``
+    The axes to draw on. By default a figure is made, sized to its content.
+``show``
+    Whether to show the figure. By default it is shown unless ``ax`` is given.
+"""
+
+from ._geass import geass, geass_gates, geass_genes, geass_heatmap, geass_training
+from ._geass_cells import geass_cells, geass_response, geass_samples, geass_senders, geass_time
+from ._nodags import nodags, nodags_heatmap
+
+__all__ = [
+    "geass",
+    "geass_cells",
+    "geass_gates",
+    "geass_genes",
+    "geass_heatmap",
+    "geass_response",
+    "geass_samples",
+    "geass_senders",
+    "geass_time",
+    "geass_training",
+    "nodags",
+    "nodags_heatmap",
+]

@@ -1,0 +1,339 @@
+"""Where a GEASS pair or module acts: in space, in time, between cell types and in samples."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from causal_sc import get
+from causal_sc._inputs.slots import as_text, column, examples, in_memory
+from causal_sc._results import stored
+
+from ._canvas import (
+    DOWN,
+    FAINT,
+    NEUTRAL,
+    ROLES,
+    SIGNED,
+    SMALL,
+    UP,
+    canvas,
+    colour_bar,
+    count,
+    describe,
+    finish,
+    legend,
+    name_ticks,
+    require_positive,
+    room,
+    say,
+)  # fmt: skip
+from ._heatmap import draw_heatmap
+from ._network import genes_of
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+    from matplotlib.axes import Axes
+    from numpy.typing import NDArray
+
+MAX_DOTS = 30_000
+MAX_TIME_BINS = 25
+MAX_TIME_GENES = 40
+
+
+def _chosen(
+    adata: AnnData, key: str, source: str | None, target: str | None, module: int | None
+) -> tuple[pd.DataFrame, str]:
+    """Give the called pairs that match, as the tables of ``get`` choose them, and a title for them."""
+    pairs = stored(adata, key, "geass")["edges"].query("called").astype({"source": object, "target": object})
+    for name, value in {"source": source, "target": target, "module": module}.items():
+        pairs = pairs if value is None else pairs[pairs[name] == value]
+    if source is None and target is None:
+        return pairs, "All pairs" if module is None else f"Module {module}"
+    return pairs, _pair_name(source or "sources", target or "sinks", pairs["directed"].any())
+
+
+def _pair_name(source: str, target: str, directed: bool) -> str:
+    return f"{source} → {target}" if directed else f"{source} \N{EN DASH} {target} (no direction)"
+
+
+def _nothing(ax: Axes | None, show: bool | None) -> Axes:
+    drawn = canvas(ax)
+    say(drawn, "No pair was called.")
+    return finish(drawn, ax, show)
+
+
+def geass_cells(
+    adata: AnnData,
+    source: str | None = None,
+    target: str | None = None,
+    *,
+    module: int | None = None,
+    basis: str | None = None,
+    sample_key: str | None = None,
+    n_neighbors: int = 50,
+    key: str = "geass",
+    ax: Axes | None = None,
+    show: bool | None = None,
+) -> Axes:
+    """Draw the :func:`~causal_sc.get.strength` of a pair or a module on the tissue or an embedding.
+
+    Red cells behave as the pair says. Slides stand side by side, on one scale of length and of colour. Of more
+    than 30,000 cells, a random share is drawn, and all count towards the colours.
+
+    Parameters
+    ----------
+    adata
+        Holds a result of :func:`~causal_sc.tl.geass`.
+    source, target, module
+        Which called pairs to draw; all by default.
+    basis
+        The coordinates in ``obsm``, with or without ``X_``. By default ``"spatial"``, or else ``"umap"``.
+    sample_key
+        The ``obs`` column of slides. On ``"spatial"`` it defaults to the one given to the fit.
+    n_neighbors
+        Each cell shows the mean of this many nearest cells, since one cell's strength is mostly noise.
+    key, ax, show
+        See :mod:`causal_sc.pl`.
+    """
+    from scipy.spatial import KDTree
+
+    require_positive(n_neighbors=n_neighbors)
+    params = stored(adata, key, "geass")["params"]
+    wanted = ["spatial", "X_spatial", "X_umap"] if basis is None else [basis, f"X_{basis}"]
+    if (slot := next((name for name in wanted if name in adata.obsm), None)) is None:
+        raise KeyError(f"basis: none of {examples(wanted)} is in adata.obsm; found {examples(adata.obsm, 20)}.")
+    strength = get.strength(adata, source, target, module=module, key=key).to_numpy()
+    pairs, title = _chosen(adata, key, source, target, module)
+    if pairs.empty:
+        return _nothing(ax, show)
+    if sample_key is None and "spatial" in slot:
+        sample_key = params.get("sample_key")
+    xy = np.asarray(in_memory(adata.obsm[slot]))[:, :2].astype(float)
+    placed = np.isfinite(xy).all(1)
+    slides = pd.Categorical.from_codes(np.zeros(placed.sum(), np.int8), [""])
+    if sample_key is not None:
+        slides = as_text(column(adata, "obs", sample_key, "sample_key")[placed])
+    xy, headings = _side_by_side(xy[placed], slides.codes)
+
+    span = np.ptp(xy, axis=0) + 1e-9
+    width, height = np.maximum(span / span.max() * min(3.2 + 0.6 * len(headings), 8), 1.5)
+    drawn = canvas(ax, width + 1.2, height + 0.6)
+    dots = np.random.default_rng(0).permutation(len(xy))[:MAX_DOTS]
+    apart = np.column_stack([xy, slides.codes * span.sum()])  # so that no neighbour is on another slide
+    tree = KDTree(apart, balanced_tree=False, compact_nodes=False)
+    near = tree.query(apart[dots], range(1, min(n_neighbors, len(xy)) + 1))[1]
+    values = strength[placed][near].mean(1)
+    limit = np.quantile(np.abs(values), 0.99) or 1.0
+    size = np.clip(span.prod() * (room(drawn) / span).min() ** 2 / len(dots), 1, 60)
+    drawn.scatter(*xy[dots].T, (np.sqrt(size) + 1) ** 2, FAINT, linewidths=0, rasterized=True)  # outlines white cells
+    colours = drawn.scatter(*xy[dots].T, size, values, cmap=SIGNED, vmin=-limit, vmax=limit, lw=0, rasterized=True)
+    for name, (x, y) in zip(slides.categories, headings, strict=True):
+        drawn.annotate(name, (x, y), (0, 4), textcoords="offset points", ha="center", size=SMALL, parse_math=False)
+    drawn.set_aspect("equal")
+    drawn.set_axis_off()
+    drawn.margins(0.02, 0.06)
+    colour_bar(drawn, colours, "strength")
+    describe(drawn, title)
+    return finish(drawn, ax, show)
+
+
+def _side_by_side(xy: NDArray[np.float64], slide: NDArray[np.integer]) -> tuple[NDArray, NDArray]:
+    """Move each slide to its place on a grid. Also give the middle of each slide's upper edge."""
+    grouped = pd.DataFrame(xy).groupby(slide)
+    low, high = grouped.min().to_numpy(), grouped.max().to_numpy()
+    extent = (high - low).max(0)
+    pitch = extent + np.array([0.08, 0.2]) * (extent.max() or 1)
+    n_rows = np.clip(round(np.sqrt(len(low) * pitch[0] / pitch[1] / 1.6)), 1, len(low))
+    row, place = np.divmod(np.arange(len(low)), -(-len(low) // n_rows))
+    headings = np.column_stack([place, -row]) * pitch
+    return xy + (headings - np.column_stack([(low + high)[:, 0] / 2, high[:, 1]]))[slide], headings
+
+
+def geass_time(
+    adata: AnnData,
+    time_key: str,
+    source: str | None = None,
+    target: str | None = None,
+    *,
+    module: int | None = None,
+    key: str = "geass",
+    ax: Axes | None = None,
+    show: bool | None = None,
+) -> Axes:
+    """Follow a pair or a module along pseudotime or real time.
+
+    The genes' levels are drawn as two curves or, for more genes, as a heat map of the first 40 in the order of
+    their peaks. Above them stands the :func:`~causal_sc.get.strength`. To draw one lineage, pass only its cells.
+
+    Parameters
+    ----------
+    adata
+        Holds a result of :func:`~causal_sc.tl.geass`.
+    time_key
+        A numeric ``obs`` column.
+    source, target, module
+        Which called pairs to draw; all by default.
+    key, ax, show
+        See :mod:`causal_sc.pl`.
+    """
+    times = column(adata, "obs", time_key, "time_key")
+    if (
+        not pd.api.types.is_numeric_dtype(times)
+        or not np.isfinite(time := times.to_numpy(float, na_value=np.nan)).any()
+    ):
+        raise ValueError(f"time_key: adata.obs[{time_key!r}] must hold numbers; found {examples(times.unique())}.")
+    strength = get.strength(adata, source, target, module=module, key=key).to_numpy()
+    pairs, title = _chosen(adata, key, source, target, module)
+    if pairs.empty:
+        return _nothing(ax, show)
+    kept = pd.Index(np.asarray(stored(adata, key)["genes"], object))
+    genes = pd.Index(genes_of(pairs)).intersection(kept, sort=False)[:MAX_TIME_GENES]
+    levels = np.asarray(in_memory(adata.obsm[f"{key}_level"]))[:, kept.get_indexer(genes)]
+    bins = pd.cut(np.where(np.isfinite(time), time, np.nan), np.clip(len(time) // 30, 2, MAX_TIME_BINS), labels=False)
+    curves = pd.DataFrame(levels, columns=genes, copy=False).groupby(bins).mean()
+    centres, strength = pd.DataFrame({"time": time, "strength": strength}).groupby(bins).mean().to_numpy().T
+
+    if len(genes) == 2:
+        drawn, x = canvas(ax, 5.5), centres
+        colours = zip(genes, (ROLES["source"], ROLES["sink"]), ("-", "--"), strict=True)
+        legend(drawn, {gene: drawn.plot(x, curves[gene], style, color=c, lw=2)[0] for gene, c, style in colours})
+        describe(drawn, x=time_key, y="level (s.d.)")
+    else:
+        drawn = draw_heatmap(ax, curves[curves.idxmax().sort_values(kind="stable").index].T, "level (s.d.)")
+        x = np.arange(len(centres))
+        drawn.set_xticks(x[::4], [f"{centre:.3g}" for centre in centres[::4]], rotation=0)
+        describe(drawn, x=time_key)
+    strip = canvas(drawn.inset_axes((0, 1.03, 1, 36 / room(drawn)[1]), xlim=drawn.get_xlim(), xticks=[]))
+    strip.fill_between(x, strength, color=FAINT, linewidth=0)
+    describe(strip, title, y="strength")
+    return finish(drawn, ax, show)
+
+
+def geass_response(
+    adata: AnnData,
+    source: str | None = None,
+    target: str | None = None,
+    *,
+    key: str = "geass",
+    ax: Axes | None = None,
+    show: bool | None = None,
+) -> Axes:
+    """Draw a sink's :func:`~causal_sc.get.response` to its source, with bars of two standard errors.
+
+    The bars take cells as independent, so they show the shape and are no test.
+
+    Parameters
+    ----------
+    adata
+        Holds a result of :func:`~causal_sc.tl.geass`.
+    source, target
+        A called pair. If either is left out, the best pair that matches is drawn.
+    key, ax, show
+        See :mod:`causal_sc.pl`.
+    """
+    pairs, _ = _chosen(adata, key, source, target, None)
+    if pairs.empty and source is None and target is None:
+        return _nothing(ax, show)
+    if len(pairs):
+        source, target = pairs.iloc[0][["source", "target"]]
+    curve, best = get.response(adata, str(source), str(target), key=key), pairs.iloc[0]
+    drawn, kind = canvas(ax, 4), stored(adata, key)["graph"]["kind"]
+    drawn.axhline(0, color=FAINT, linewidth=0.8)
+    colour = NEUTRAL if best["curved"] else UP if best["weight"] > 0 else DOWN
+    drawn.errorbar(curve["exposure"], curve["response"], 2 * curve["error"], fmt="o-", color=colour, markersize=4)
+    describe(
+        drawn,
+        f"{_pair_name(best['source'], best['target'], best['directed'])}, q = {best['qvalue']:.1g}",
+        f"{source} {'in the neighbours' if kind == 'space' else 'earlier'} (s.d.)",
+        f"{'drift of' if kind == 'flow' else 'adjusted'} {target} (s.d.)",
+    )
+    return finish(drawn, ax, show)
+
+
+def geass_senders(
+    adata: AnnData,
+    groupby: str,
+    source: str | None = None,
+    target: str | None = None,
+    *,
+    module: int | None = None,
+    key: str = "geass",
+    ax: Axes | None = None,
+    show: bool | None = None,
+) -> Axes:
+    """Draw :func:`~causal_sc.get.senders`: a pair's or a module's strength by sending and receiving cell type.
+
+    Parameters
+    ----------
+    adata
+        Holds a result of :func:`~causal_sc.tl.geass`.
+    groupby
+        The ``obs`` column of cell types.
+    source, target, module
+        Which called pairs to draw; all by default.
+    key, ax, show
+        See :mod:`causal_sc.pl`.
+    """
+    table = get.senders(adata, groupby, source, target, module=module, key=key)
+    pairs, title = _chosen(adata, key, source, target, module)
+    if pairs.empty:
+        return _nothing(ax, show)
+    drawn = draw_heatmap(ax, table, "part of the strength")
+    describe(drawn, title, "receiver", "sender")
+    return finish(drawn, ax, show)
+
+
+def geass_samples(
+    adata: AnnData,
+    sample_key: str,
+    condition_key: str | None = None,
+    *,
+    n_pairs: int = 15,
+    key: str = "geass",
+    ax: Axes | None = None,
+    show: bool | None = None,
+) -> Axes:
+    """Draw :func:`~causal_sc.get.by_sample`: each pair's effect, with one dot a sample.
+
+    Parameters
+    ----------
+    adata
+        Holds a result of :func:`~causal_sc.tl.geass`.
+    sample_key
+        The ``obs`` column of samples.
+    condition_key
+        The ``obs`` column of conditions, by which to mark the samples.
+    n_pairs
+        The most pairs to draw, best first.
+    key, ax, show
+        See :mod:`causal_sc.pl`.
+    """
+    require_positive(n_pairs=n_pairs)
+    effects = get.by_sample(adata, sample_key, key=key)
+    pairs, _ = _chosen(adata, key, None, None, None)
+    if pairs.empty:
+        return _nothing(ax, show)
+    pairs = pairs[pairs["directed"] | (pairs["source"] < pairs["target"])]
+    top = pairs.head(n_pairs)
+    effects = effects.merge(top[["source", "target"]].assign(row=range(len(top))))
+    samples = as_text(column(adata, "obs", sample_key, "sample_key"))
+    conditions = samples if condition_key is None else as_text(column(adata, "obs", condition_key, "condition_key"))
+    design = pd.DataFrame({"sample": samples, "condition": conditions}).drop_duplicates().astype(str)
+    if (mixed := design["sample"].duplicated()).any():
+        raise ValueError(f"Each sample needs one condition, but {examples(design['sample'][mixed])} have several.")
+    groups = effects.merge(design if condition_key else design.assign(condition="sample")).groupby("condition")
+
+    drawn, dots = canvas(ax, 5.8, min(1.2 + 0.26 * len(top), 10)), {}
+    drawn.axvline(0, color=FAINT, linewidth=0.8)
+    for index, (name, rows) in enumerate(groups):
+        y = rows["row"] + 0.6 * ((index + 0.5) / len(groups) - 0.5)
+        colour = [NEUTRAL, *ROLES.values()][index % 4]
+        dots[str(name)] = drawn.scatter(rows["effect"], y, 18, colour, marker="o^sDv"[index % 5], linewidths=0)
+    drawn.set_ylim(len(top) - 0.4, -0.6)
+    name_ticks(drawn, "y", map(_pair_name, top["source"], top["target"], top["directed"]))
+    legend(drawn, dots)
+    describe(drawn, f"GEASS by sample: {count(len(top), len(pairs), 'pair')}", "effect")
+    return finish(drawn, ax, show)
