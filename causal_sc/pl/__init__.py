@@ -11,7 +11,8 @@ Each draws on one Matplotlib ``Axes`` and returns it, so save with ``ax.figure.s
 """
 
 from ._geass import geass, geass_gates, geass_genes, geass_heatmap, geass_training
-from ._geass_cells import geass_cells, geass_response, geass_samples, geass_senders, geass_time
+from ._geass_cells import geass_cells, geass_time
+from ._geass_pairs import geass_response, geass_samples, geass_senders
 from ._nodags import nodags, nodags_heatmap
 
 __all__ = [

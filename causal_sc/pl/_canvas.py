@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
@@ -52,7 +52,7 @@ def describe(ax: Axes, title: str = "", x: str = "", y: str = "") -> None:
     ax.set_ylabel(y, fontsize=NORMAL - 1, parse_math=False)
 
 
-def name_ticks(ax: Axes, axis: str, names: Iterable[str]) -> None:
+def name_ticks(ax: Axes, axis: Literal["x", "y"], names: Iterable[str]) -> None:
     """Name the positions 0, 1, ... of an axis, or every few of them where all would overlap."""
     labels = list(names)
     pitch = room(ax)[axis == "y"] / max(len(labels), 1)
@@ -60,7 +60,7 @@ def name_ticks(ax: Axes, axis: str, names: Iterable[str]) -> None:
     getattr(ax, f"set_{axis}ticks")(
         range(0, len(labels), step), labels[::step], fontsize=min(SMALL, pitch * step), parse_math=False
     )
-    ax.tick_params(axis, length=0, labelrotation=90 * (axis == "x"))
+    ax.tick_params(axis, length=2 * (step > 1), labelrotation=90 * (axis == "x"))
 
 
 def legend(ax: Axes, entries: Mapping[str, Artist]) -> None:

@@ -143,7 +143,7 @@ def geass_heatmap(
 def geass_genes(
     adata: AnnData, *, n_genes: int = 25, key: str = "geass", ax: Axes | None = None, show: bool | None = None
 ) -> Axes:
-    """Rank the sources and sinks by their evidence, followed by the best genes that were not selected.
+    """Rank the sources and sinks by their score, followed by the best genes that were not selected.
 
     Parameters
     ----------
@@ -165,12 +165,12 @@ def geass_genes(
     drawn.set_ylim(len(top) - 0.4, -0.6)
     name_ticks(drawn, "y", top.index)
     legend(drawn, bars)
-    describe(drawn, f"GEASS: {count(top['selected'].sum(), genes['selected'].sum(), 'selected gene')}", "evidence (z)")
+    describe(drawn, f"GEASS: {count(top['selected'].sum(), genes['selected'].sum(), 'selected gene')}", "score")
     return finish(drawn, ax, show)
 
 
 def geass_gates(adata: AnnData, *, key: str = "geass", ax: Axes | None = None, show: bool | None = None) -> Axes:
-    """Set each gene's gate in the network against its evidence.
+    """Set each gene's gate in the network against its score.
 
     An open gate only proposes a gene. Grey genes at the top were proposed and then failed the test.
 
@@ -182,7 +182,7 @@ def geass_gates(adata: AnnData, *, key: str = "geass", ax: Axes | None = None, s
         See :mod:`causal_sc.pl`.
     """
     genes, drawn = _genes(adata, key), canvas(ax, 5.2)
-    describe(drawn, "GEASS gates", "evidence (z)", "probability that the gate is open")
+    describe(drawn, "GEASS gates", "score", "probability that the gate is open")
     if "network" not in stored(adata, key):
         say(drawn, NO_NETWORK)
         return finish(drawn, ax, show)

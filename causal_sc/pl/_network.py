@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -68,7 +68,7 @@ def draw_network(
 
     ``groups`` maps a legend text to a colour and the genes that take it.
     """
-    from matplotlib.colors import to_rgb
+    from matplotlib.colors import to_hex, to_rgb
     from matplotlib.lines import Line2D
     from matplotlib.patches import FancyArrowPatch, Patch
     from matplotlib.patheffects import Normal, Stroke
@@ -99,10 +99,10 @@ def draw_network(
     }
     if shown["loop"].any():
         entries["in a feedback loop"] = Line2D([], [], color=LOOP, linewidth=6)
-    fills: dict[str, Any] = {}
+    fills: dict[str, str] = {}
     for name, (colour, members) in groups.items():
         if (inside := genes.isin(members)).any():
-            tint = tuple(0.6 + 0.4 * channel for channel in to_rgb(colour))
+            tint = to_hex(0.6 + 0.4 * np.array(to_rgb(colour)))
             fills |= dict.fromkeys(genes[inside], tint)
             entries[name] = Patch(facecolor=tint, edgecolor=NEUTRAL, linewidth=0.5)
     legend(ax, entries)
@@ -118,7 +118,7 @@ def draw_network(
         colour, style, head = KINDS[kind]
         # Labels are drawn before arrows, since a label's box has no size until then.
         arrow = FancyArrowPatch(
-            tuple(xy[a]), tuple(xy[b]), patchA=boxes[a], patchB=boxes[b], shrinkA=1, shrinkB=2.5, zorder=2 - in_loop / 2,
+            xy[a], xy[b], patchA=boxes[a], patchB=boxes[b], shrinkA=1, shrinkB=2.5, zorder=2 - in_loop / 2,
             arrowstyle=style, connectionstyle=f"arc3,rad={0.2 * ((a, b) in both_ways)}", mutation_scale=1.2 * font,
             color=colour, linewidth=width, linestyle="-" if head else (0, (2.5, 1.5)), label=f"{genes[a]} {genes[b]}",
             path_effects=[Stroke(linewidth=width + font / 2, foreground=LOOP), Normal()] if in_loop else [],
