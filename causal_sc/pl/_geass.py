@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from causal_sc import get
-from causal_sc._inputs.slots import column
+from causal_sc._inputs.slots import column, examples
 from causal_sc._results import stored
 
 from ._canvas import (
@@ -49,6 +49,8 @@ def _genes(adata: AnnData, key: str) -> pd.DataFrame:
 def _pairs(adata: AnnData, key: str, module: int | None) -> pd.DataFrame:
     stored(adata, key, "geass")
     pairs = get.edges(adata, key)
+    if module is not None and module not in (found := np.unique(column(adata, "var", f"{key}_module", "key"))):
+        raise KeyError(f"No gene has {module=}; found {examples(found[found >= 0], 10)}.")
     return pairs if module is None else pairs[pairs["module"] == module]
 
 

@@ -153,6 +153,8 @@ def geass_time(
     key, ax, show
         See :mod:`causal_sc.pl`.
     """
+    from matplotlib.ticker import MaxNLocator
+
     times = column(adata, "obs", time_key, "time_key")
     if (
         not pd.api.types.is_numeric_dtype(times)
@@ -178,7 +180,9 @@ def geass_time(
     else:
         drawn = draw_heatmap(ax, curves[curves.idxmax().sort_values(kind="stable").index].T, "level (s.d.)")
         x = np.arange(len(centres))
-        drawn.set_xticks(x[::4], [f"{centre:.3g}" for centre in centres[::4]], rotation=0)
+        ticks = np.asarray(MaxNLocator(6).tick_values(centres[0], centres[-1]))
+        ticks = ticks[(ticks >= centres[0]) & (ticks <= centres[-1])]
+        drawn.set_xticks(np.interp(ticks, centres, x), [f"{tick:g}" for tick in ticks], rotation=0, fontsize=SMALL)
         describe(drawn, x=time_key)
     strip = canvas(drawn.inset_axes((0, 1.03, 1, 36 / room(drawn)[1]), xlim=drawn.get_xlim(), xticks=[]))
     strip.fill_between(x, strength, color=FAINT, linewidth=0)

@@ -87,7 +87,7 @@ def draw_network(
 
     links = np.column_stack([genes.get_indexer(shown["source"]), genes.get_indexer(shown["target"])])
     space = np.array(room(ax))
-    font = float(np.clip(np.sqrt(space.prod() / (14 * (letters + 4).sum())), 4, SMALL))
+    font = float(np.clip(np.sqrt(space.prod() / (6 * (letters + 4).sum())), 4, SMALL))
     xy = place(links, font * np.column_stack([0.66 * letters + 0.6, np.full(len(genes), 1.6)]), space) / space
     ax.set(xlim=(0, 1), ylim=(0, 1))
     ax.set_axis_off()

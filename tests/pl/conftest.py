@@ -1,0 +1,50 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from anndata import AnnData
+from scipy import sparse
+
+from causal_sc._results import header
+
+
+@pytest.fixture(autouse=True)
+def _leaves_settings_alone():
+    before = dict(plt.rcParams)
+    yield
+    plt.close("all")
+    assert dict(plt.rcParams) == before
+
+
+@pytest.fixture
+def result():
+    """A function that stores the given edges as both tools would, so that a test knows what must be drawn."""
+
+    def make(rows, *, genes=(), kind="space", **columns):
+        edges = pd.DataFrame(rows, columns=["source", "target", "weight"]).astype({"weight": float})
+        defaults = {"qvalue": 0.001, "evidence": "pair", "directed": True, "curved": False, "module": 0, "called": True}
+        edges = edges.assign(**defaults | columns)
+        names = pd.Index(pd.unique(np.array([*edges["source"], *edges["target"], *genes], object)))
+        adata = AnnData(sparse.csr_matrix((1, len(names))), var=pd.DataFrame(index=names))
+        called = edges[edges["called"]]
+        adata.var["geass_source"], adata.var["geass_sink"] = names.isin(called["source"]), names.isin(called["target"])
+        adata.var["geass_score"] = np.arange(len(names), 0.0, -1)
+        adata.var["geass_gate"], adata.var["geass_module"] = np.linspace(1, 0, len(names)), 0
+        for method in ("geass", "nodags"):
+            adata.uns[method] = {**header(method), "params": {}, "graph": {"kind": kind}, "edges": edges}
+        return adata
+
+    return make
+
+
+@pytest.fixture
+def random_edges():
+    """A function that gives distinct random edges among some genes."""
+
+    def make(n_genes, n_edges, seed=0):
+        rng = np.random.default_rng(seed)
+        source, target = np.divmod(rng.choice(n_genes * (n_genes - 1), n_edges, replace=False), n_genes - 1)
+        names = np.array([f"G{k}" + "x" * rng.integers(8) for k in range(n_genes)])
+        return list(zip(names[source], names[target + (target >= source)], rng.normal(size=n_edges), strict=True))
+
+    return make
