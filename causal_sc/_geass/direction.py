@@ -1,4 +1,4 @@
-"""Which gene of a pair is the cause, and when that cannot be told."""
+"""In space: which gene of a pair is the cause, and when that cannot be told."""
 
 from __future__ import annotations
 
@@ -15,13 +15,11 @@ from .start import sides
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from .calls import Pairs
     from .field import Field
+    from .pairs import Pairs
 
 MARGIN = 2.5
 PAIRS_AT_ONCE = 256
-MIN_AGREEMENT = 0.3
-FLOW_LAGS = 6
 
 
 def misfit(field: Field, cause: Tensor, effect: Tensor) -> Tensor:
@@ -37,7 +35,7 @@ def misfit(field: Field, cause: Tensor, effect: Tensor) -> Tensor:
     for column in (cause, mean(cause)):
         model.append(decorrelated(column, model))
     rest = decorrelated(effect, model)
-    own = torch.as_tensor(mean.matrix.power(2).sum(1)[:, None], device=field.device)
+    own = field.tensor(mean.matrix.power(2).sum(1)[:, None])
     overlap = rest * (mean(back(rest)) - own * rest)
     chi_square = field.dof * overlap.mean(0).clamp_max(0).square() / (2 * overlap.square().mean(0) + 1e-12)
     smoothness, returned = field.smoothness(rest), back(cause)
@@ -63,7 +61,7 @@ def in_space(field: Field, bend: Tensor, first: NDArray[np.intp], second: NDArra
     """Give +1 where ``first`` acts on ``second``, -1 for the reverse, and 0 where the data do not say."""
     leans = [
         _lean(field, field.here[:, a], field.here[:, b], bend[a, b], bend[b, a])
-        for a, b in torch.as_tensor(np.stack([first, second]), device=field.device).split(PAIRS_AT_ONCE, 1)
+        for a, b in field.tensor(np.stack([first, second])).split(PAIRS_AT_ONCE, 1)
     ]
     return torch.cat(leans).cpu().numpy()
 
@@ -76,7 +74,7 @@ def of_modules(field: Field, pairs: Pairs, called: NDArray[np.bool_], module: ND
         own = np.flatnonzero(inside == number)
         genes, (rows, columns) = np.unique(np.stack([source[own], sink[own]]), return_inverse=True)
         weights = torch.zeros((len(genes), len(genes)), device=field.device)
-        weights[rows, columns] = torch.as_tensor(pairs.weight[own], device=field.device)
+        weights[rows, columns] = field.tensor(pairs.weight[own])
         weights = weights + weights.T
         side = sides(weights.square())
         block = weights[~side][:, side]
@@ -91,32 +89,3 @@ def of_modules(field: Field, pairs: Pairs, called: NDArray[np.bool_], module: ND
             source[turned], sink[turned] = sink[turned], source[turned]
             directed[own] |= effect[rows] != effect[columns]
     return replace(pairs, source=source, sink=sink, directed=directed)
-
-
-def agreement(field: Field) -> Tensor:
-    """Correlate the genes across the edges, where each cell's own noise drops out."""
-    across = field.here.T @ field.near(field.here) / field.n
-    spread = across.diagonal().clamp_min(field.n**-0.5).sqrt()
-    return (across + across.T) / 2 / torch.outer(spread, spread)
-
-
-def along_flow(pairs: Pairs, together: NDArray[np.float32]) -> Pairs:
-    """Read each lead and lag along a flow, from pairs that list the drifting gene first.
-
-    "a raises b" and "b lowers a" trace the same loop. They differ in whether the two genes go ``together`` or
-    oppose each other, so a pair that does neither has no direction.
-    """
-    support = together * np.sign(pairs.weight)
-    turned = replace(pairs, source=pairs.sink, sink=pairs.source, directed=support >= MIN_AGREEMENT)
-    return turned[support > -MIN_AGREEMENT]
-
-
-def flow_lags(field: Field, pairs: Pairs) -> NDArray[np.intp]:
-    """Give the number of steps along the flow at which each source best matches its sink."""
-    genes, index = torch.as_tensor(np.stack([pairs.source, pairs.sink]), device=field.device).unique(return_inverse=True)
-    here = earlier = field.here[:, genes]
-    match = []
-    for _ in range(FLOW_LAGS):
-        earlier = field.mean(earlier)
-        match.append((unit(earlier).T @ here)[index[0], index[1]].abs())
-    return torch.stack(match).argmax(0).cpu().numpy() + 1

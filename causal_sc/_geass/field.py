@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -15,6 +15,8 @@ from .algebra import Operator, decorrelated, leading_axes, orthonormal, unit, wi
 from .graph import row_mean
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from .graph import Links
 
 MAX_FACTORS = 30
@@ -77,6 +79,7 @@ class Field:
     def _connect(self, links: Links, *, contrast: bool) -> None:
         self.links, self.n = links, links.causes.shape[0]
         self.mean = Operator(row_mean(links.causes), self.device)
+        self.reach = self.n / float((self.mean.matrix.data**2).sum() + 1e-9)  # neighbours in a typical mean
         self.near = Operator(row_mean(links.undirected()), self.device)
         self._drift = None if links.drift is None else Operator(links.drift, self.device)
         self._ring = Operator(links.ring(), self.device) if contrast and self.kind == "space" else None
@@ -94,6 +97,10 @@ class Field:
             x = self.mean(x)
             past.append(decorrelated(without(x, self.nuisance), past))
         return past
+
+    def tensor(self, array: NDArray[Any]) -> Tensor:
+        """Put an array on the field's device."""
+        return torch.as_tensor(array, device=self.device)
 
     def chunks(self) -> list[slice]:
         """Split the genes into runs that keep temporaries small."""
@@ -131,15 +138,19 @@ class Field:
         return x if self._ring is None else x - self._ring(x)
 
     def exposures(self, genes: slice | Tensor, lag: int = 1) -> list[Tensor]:
-        """Expand what each cell sees of ``genes`` in uncorrelated curves: a line, a parabola and a bump."""
+        """Expand what each cell sees of ``genes`` in two uncorrelated curves: a line and a bump.
+
+        Together they follow saturating, threshold and U-shaped responses closely. Drift gets the line alone.
+        """
         if self.kind == "flow":
             return [unit(self.gather(self.here[:, genes]), 1e-7)]
         seen = unit(self.gather(self.level[:, genes], lag))
-        square = seen.square().clamp_max_(9)
         curves: list[Tensor] = []
-        for curve in (seen, square, torch.exp(-square)):
-            curve = without(curve, self.nuisance)
-            curves.append(decorrelated(curve if self._ring is None else without(self.local(curve), self.nuisance), curves))
+        for curve in (seen, torch.exp(seen.square() / -3)):
+            rest = without(curve, self.nuisance)
+            if self._ring is not None:
+                rest = without(self.local(rest), self.nuisance)
+            curves.append(decorrelated(rest, curves))
         return curves
 
     @cached_property

@@ -7,18 +7,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from scipy import special
 from torch import Tensor
 
 from causal_sc._runtime import progress, torch_stream
 
 from .graph import FOLDS, Tile, split
-from .heldout import Membership, confirm
-from .scan import PairScores, Scan
-from .select import Selection, Settings, select
-from .start import start_from
+from .heldout import confirm
+from .scan import Scan
+from .start import pooled, start_from
 from .tiles import Source, tile_size
 from .train import WIDTH, Trained, train
+from .verdict import Selection, Settings, select
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -62,8 +61,15 @@ def fit(data: Source, settings: Settings, rng: np.random.Generator) -> Fit:
     trained, members = None, None
     if settings.network:
         trained = _train(data, tiles[0], field, scan.training, settings, torch_stream(rng, data.device))
-        if settings.fdr is not None:
-            members = confirm(field, trained, torch.as_tensor(tiles[0].fold, device=data.device), settings.fdr)
+        # Along a flow every patch borders on many others, so no fold is truly held out and nothing is confirmed.
+        if settings.fdr is not None and field.kind != "flow":
+            members = confirm(
+                field,
+                trained,
+                torch.as_tensor(tiles[0].fold, device=data.device),
+                settings.fdr,
+                discount=settings.discount,
+            )
     del scan
     gate, side = _gates(trained, len(scores.z))
     selection = select(field, scores, members, (gate, side), settings)
@@ -97,6 +103,8 @@ def _train(data: Source, tile: Tile, field: Field, z: Tensor, settings: Settings
     rows = fold != torch.arange(FOLDS, device=data.device)[:, None]
     if settings.fdr is None:
         z, rows = z.mean(0, keepdim=True), rows.any(0, keepdim=True)
+    if settings.moments and field.kind != "flow":
+        z = pooled(z, field.here.T @ field.here / field.n, field.n)
     starts = [start_from(one, n_genes, WIDTH) for one in z]
     discount = settings.discount and field.kind != "flow"  # the drift has already discounted similarity
     return train(

@@ -11,11 +11,11 @@ import torch
 from scipy import special
 from torch import Tensor
 
-from .algebra import eigen, unit, without
+from .algebra import eigen, inverse, unit, without
 from .error_rates import step_up, tail
 from .information import covariance_of
 from .network import RIDGE
-from .scan import LEFTOVER, broad_scale
+from .scan import LEFTOVER, beyond_shared_state, broad_scale
 from .train import seen
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from .field import Field
     from .train import Trained
 
-SAME_AXIS = 0.4  # cosine between two genes' z vectors
+SAME_AXIS = 0.5  # cosine between two genes' z vectors
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,6 @@ class Membership:
     around: NDArray[np.float32]
     n_lags: int
 
-    def q_values(self) -> NDArray[np.float64]:
-        """Give each gene's q-value for taking part in any axis: as a cause, and in a second row as an effect."""
-        p = tail(np.linalg.norm([self.around, self.here], axis=1), len(self.here)) * [[self.n_lags], [1]]
-        return step_up(p.ravel(), 2 * p.size).reshape(p.shape)  # modules get half of the error rate
-
     def aligned(self, n_axes: int) -> Membership:
         """Merge the axes that different folds found for the same module, as the clear members show them to be."""
         z = np.hstack([self.around, self.here])
@@ -49,14 +44,24 @@ class Membership:
         common = np.linalg.svd(clear, full_matrices=False)[0][:, :n_axes].T
         return Membership(common @ self.here, common @ self.around, self.n_lags)
 
-    def pairs(self, level: float) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.float64]]:
-        """Pair the causes and effects that are members at ``level`` and lie along the same axes."""
-        p_cause, p_effect = self.q_values()
-        causes, effects = np.flatnonzero(p_cause <= level), np.flatnonzero(p_effect <= level)
+    def pairs(
+        self, level: float, known: NDArray[np.bool_]
+    ) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.float64]]:
+        """Pair the causes and effects that lie along the same axes, with the q-value of the less certain.
+
+        Genes that are ``known`` from single pairs do not count as discoveries here, so they cannot loosen the
+        cut for the others, and two of them form no pair.
+        """
+        p = tail(np.linalg.norm([self.around, self.here], axis=1), len(self.here)) * [[self.n_lags], [1]]
+        n_tests = 2 * p.size  # modules get half of the error rate
+        q = np.minimum(p * n_tests, 1)
+        q[:, ~known] = step_up(p[:, ~known].ravel(), n_tests).reshape(2, -1)
+        causes, effects = (np.flatnonzero(side <= level) for side in q)
         a, b = (z / np.linalg.norm(z, axis=0) for z in (self.around[:, causes], self.here[:, effects]))
-        rows, columns = np.nonzero((np.abs(a.T @ b) >= SAME_AXIS) & (causes[:, None] != effects))
+        rows, columns = np.nonzero(np.abs(a.T @ b) >= SAME_AXIS)
         source, sink = causes[rows], effects[columns]
-        return source, sink, np.maximum(p_cause[source], p_effect[sink])
+        new = (source != sink) & ~(known[source] & known[sink])
+        return source[new], sink[new], np.maximum(q[0, source], q[1, sink])[new]
 
 
 def canonical_axes(a: Tensor, b: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -72,36 +77,54 @@ def canonical_axes(a: Tensor, b: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
     return unit(a @ white[0] @ left), unit(b @ white[1] @ torch.nn.functional.normalize(cross.T @ left, dim=0))
 
 
-def _z(field: Field, exposure: Tensor, here: Tensor, cells: Tensor, shared: Tensor, smoothness: Tensor) -> Tensor:
-    """Give z for every column of ``exposure`` against every column of ``here``, on ``cells``."""
-    exposure, here, n = unit(exposure[cells]), unit(here[cells]), len(cells)
-    robust = (exposure.square().T @ here.square() / n).clamp_min(1) * (1 + torch.outer(shared, smoothness))
-    # Leftover confounding repeats in every fold, so each fold carries the floor of the whole tile.
-    return exposure.T @ here / n * ((robust * field.n / max(field.dof, 1) + LEFTOVER**2 * field.n) / n).rsqrt()
+class _Tester:
+    """Correlations on one fold, as z values."""
+
+    def __init__(self, field: Field, cells: Tensor, *, discount: bool) -> None:
+        self._field, self._cells, self._discount = field, cells, discount and field.kind == "space"
+
+    def __call__(self, exposure: Tensor, sent: Tensor, here: Tensor) -> Tensor:
+        """Test each column of ``exposure``, which is what cells see of ``sent``, against each column of ``here``."""
+        field, cells, n = self._field, self._cells, len(self._cells)
+        shared, smoothness = field.shared_noise(exposure), field.smoothness(here)
+        x, y = unit(exposure[cells]), unit(here[cells])
+        r = x.T @ y / n
+        if self._discount:
+            r = beyond_shared_state(
+                r, sent.T @ here / field.n, (field.smoothness(sent), smoothness), field.reach, field.n
+            )
+        robust = (x.square().T @ y.square() / n).clamp_min(1) * (1 + torch.outer(shared, smoothness))
+        # Leftover confounding repeats in every fold, so each fold carries the floor of the whole tile.
+        return r * (field.n / n * (robust / field.dof + LEFTOVER**2)).rsqrt()
 
 
-def confirm(field: Field, trained: Trained, fold: Tensor, level: float) -> Membership | None:
+def _sent(field: Field, candidates: Tensor, causes: Tensor) -> Tensor:
+    """Give the mix of ``candidates`` whose neighbour mean comes closest to each of ``causes``."""
+    gathered = unit(field.gather(candidates))
+    return unit(unit(candidates) @ inverse(gathered.T @ gathered / field.n, RIDGE) @ (gathered.T @ causes / field.n))
+
+
+def confirm(field: Field, trained: Trained, fold: Tensor, level: float, *, discount: bool) -> Membership | None:
     """Confirm each copy's axes on its own fold, then test every gene there against the confirmed ones.
 
     A copy never saw its fold, so the weights are fixed and the tests need no correction for the search.
     Most folds must confirm an axis at ``level``, or there is no membership.
     """
-    f, _, h = trained.network(trained.inputs(field), partial(seen, field))
-    exposures = torch.cat(
-        [field.exposures(genes, lag + 1)[0] for lag in range(field.n_lags) for genes in field.chunks()], 1
-    )
-    shared, smoothness, p = field.shared_noise(exposures), field.smoothness(field.here), field.here.shape[1]
+    f, g, h = trained.network(trained.inputs(field), partial(seen, field))
+    exposures, p = None, field.here.shape[1]
     here, around = [], []
     for copy in range(len(f)):
-        cells = torch.nonzero(fold == copy)[:, 0]
-        effects, causes = canonical_axes(unit(f[copy]), unit(without(unit(h[copy]), field.nuisance)), fold != copy)
-        own_shared, own_smoothness = field.shared_noise(causes), field.smoothness(effects)
-        z = _z(field, causes, effects, cells, own_shared, own_smoothness).diagonal()
-        real = z > -special.ndtri(level / len(z))
-        if real.any():
-            effects, causes = effects[:, real], causes[:, real]
-            here.append(_z(field, causes, field.here, cells, field.shared_noise(causes), smoothness))
-            around.append(_z(field, exposures, effects, cells, shared, field.smoothness(effects)).T)
+        test, rows = _Tester(field, torch.nonzero(fold == copy)[:, 0], discount=discount), fold != copy
+        effects, causes = canonical_axes(unit(f[copy]), unit(without(unit(h[copy]), field.nuisance)), rows)
+        z = test(causes, _sent(field, g[copy], causes), effects).diagonal()
+        if not (real := z > -special.ndtri(level / len(z))).any():
+            continue
+        if exposures is None:
+            lags = range(1, field.n_lags + 1)
+            exposures = torch.cat([field.exposures(genes, lag)[0] for lag in lags for genes in field.chunks()], 1)
+        effects, causes = effects[:, real], causes[:, real]
+        here.append(test(causes, _sent(field, field.here[:, trained.genes[copy]], causes), field.here))
+        around.append(test(exposures, field.here, effects).T)
     if 2 * len(here) <= len(f):
         return None
     z_here, z_around = (z / broad_scale(z, (1,))[:, None] for z in (torch.cat(here), torch.cat(around)))

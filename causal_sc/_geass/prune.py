@@ -2,31 +2,89 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from scipy import sparse
-from scipy.sparse import csgraph
 from torch import Tensor
 
-from .algebra import inverse, unit, without
+from .algebra import inverse
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from .calls import Pairs
     from .field import Field
+    from .pairs import Pairs
 
 MAX_RIVALS = 24
+MEDIATORS = 3
 SINKS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class _Regressions:
+    """One regression for each of ``sinks``. A regressor is coded as ``lag * genes + gene``, and -1 pads.
+
+    ``given`` are always in it. ``twins`` are the ``rivals``' genes in the cell itself, or have no columns.
+    """
+
+    sinks: NDArray[np.intp]
+    rivals: NDArray[np.intp]
+    twins: NDArray[np.intp]
+    given: NDArray[np.intp]
+
+
+def surviving_share(field: Field, pairs: Pairs, *, discount: bool) -> NDArray[np.float32]:
+    """Give the share of each pair's z that is left in a joint regression. Pairs come strongest first.
+
+    With a sink's sources regressed on together, a bystander that only resembles a true source, or acts through
+    one, loses its evidence. The source's strongest sink enters too, in the same cell: when it rises, normalising
+    by depth lowers every other gene. Past ``MAX_RIVALS`` for a sink, weaker pairs keep nothing.
+    """
+    p, share = field.here.shape[1], np.zeros(len(pairs.z), np.float32)
+    sinks, row = np.unique(pairs.sink, return_inverse=True)
+    order = np.argsort(row, kind="stable")
+    place = np.empty_like(order)
+    place[order] = np.arange(len(row)) - np.searchsorted(row[order], row[order])
+    _, best, of_source = np.unique(pairs.source, return_index=True, return_inverse=True)
+    mediator = np.where(pairs.sink[best][of_source] == pairs.sink, -1, pairs.sink[best][of_source])
+    own_lags = np.arange(1, field.n_lags + 1 if field.kind == "track" else 1)
+    for first in range(0, len(sinks), SINKS_AT_ONCE):
+        these = sinks[first : first + SINKS_AT_ONCE]
+        own = np.flatnonzero((row >= first) & (row < first + SINKS_AT_ONCE) & (place < MAX_RIVALS))
+        at = row[own] - first, place[own]
+        rivals, mediators = np.full((2, len(these), at[1].max() + 1), -1)
+        rivals[at], mediators[at] = (pairs.lag * p + pairs.source)[own], mediator[own]
+        twins = rivals % p if discount and field.kind == "track" else rivals[:, :0]
+        given = np.hstack([own_lags * p + these[:, None], mediators[:, :MEDIATORS]])
+        share[own] = _shares(field, _Regressions(these, rivals, twins, given)).cpu().numpy()[at]
+    return share
+
+
+def _shares(field: Field, model: _Regressions) -> Tensor:
+    groups, n_rivals = np.hstack([model.rivals, model.twins, model.given]), model.rivals.shape[1]
+    codes, index = np.unique(np.where(groups < 0, groups.max(), groups), return_inverse=True)
+    lags, genes = np.divmod(codes, field.here.shape[1])
+    x = torch.cat([_regressors(field, field.tensor(genes[lags == lag]), lag) for lag in np.unique(lags)], 1)
+    curves, x = x.shape[2], x.flatten(1)
+    columns = field.tensor(index.reshape(groups.shape)[..., None] * curves + np.arange(curves)).flatten(1)
+    gram = (x.T @ x / field.n)[columns[..., None], columns[:, None]]
+    sinks = field.tensor(model.sinks)
+    whole, scanned = (
+        (y.T @ x / field.n).gather(1, columns).view(*groups.shape, curves)
+        for y in (field.adjusted(sinks), field.here[:, sinks])
+    )
+    active = field.tensor(np.hstack([model.rivals >= 0, np.zeros_like(model.twins, bool), model.given >= 0]))
+    left = _eliminate(gram, whole, active, n_rivals, twins=bool(model.twins.size))
+    return (left / scanned[:, :n_rivals].square().sum(2).clamp_min(1e-12)).clamp(0, 1).sqrt()
 
 
 def _regressors(field: Field, genes: Tensor, lag: int) -> Tensor:
     """Give cells by genes by curves. Lag 0 is the gene in the cell itself, as a straight line only."""
     if lag:
         return torch.stack(field.exposures(genes, lag), 2)
-    return torch.nn.functional.pad(unit(without(field.level[:, genes], field.nuisance))[..., None], (0, 2))
+    return torch.nn.functional.pad(field.adjusted(genes)[..., None], (0, 1))
 
 
 def _wald(gram: Tensor, cross: Tensor, active: Tensor) -> Tensor:
@@ -58,78 +116,3 @@ def _eliminate(gram: Tensor, cross: Tensor, active: Tensor, n_rivals: int, *, tw
         left.scatter_add_(1, weakest, explained.nan_to_num(0, 0))
         active = active.scatter(1, weakest, False)
     return left
-
-
-def surviving_share(
-    field: Field, source: NDArray[np.intp], sink: NDArray[np.intp], lag: NDArray[np.intp], *, discount: bool
-) -> NDArray[np.float32]:
-    """Give the share of each pair's z that its rivals leave. Pairs come strongest first.
-
-    A sink's sources are regressed on together, so that a bystander which only resembles a true source, or acts
-    through one, loses its evidence. Past ``MAX_RIVALS`` for a sink, weaker pairs keep nothing.
-    """
-    share = np.zeros(len(source), np.float32)
-    sinks, row = np.unique(sink, return_inverse=True)
-    order = np.argsort(row, kind="stable")
-    place = np.empty_like(order)
-    place[order] = np.arange(len(row)) - np.searchsorted(row[order], row[order])
-    for first in range(0, len(sinks), SINKS_AT_ONCE):
-        pairs = np.flatnonzero((row >= first) & (row < first + SINKS_AT_ONCE) & (place < MAX_RIVALS))
-        at = row[pairs] - first, place[pairs]
-        # A group is one gene at one lag, coded as lag * genes + gene; -1 pads.
-        p, these = field.here.shape[1], sinks[first : first + SINKS_AT_ONCE]
-        rivals = np.full((len(these), at[1].max() + 1), -1)
-        rivals[at] = lag[pairs] * p + source[pairs]
-        twins = discount and field.kind == "track"
-        given = np.arange(1, field.n_lags * (field.kind == "track") + 1) * p + these[:, None]  # the sink's own past
-        groups = np.hstack([rivals, rivals % p if twins else rivals[:, :0], given])
-        active = groups >= 0
-        active[:, rivals.shape[1] : groups.shape[1] - given.shape[1]] = False
-        share[pairs] = _shares(field, these, groups, active, rivals.shape[1], twins=twins).cpu().numpy()[at]
-    return share
-
-
-def _shares(
-    field: Field, sinks: NDArray[np.intp], groups: NDArray[np.intp], active: NDArray[np.bool_], n_rivals: int, *, twins: bool
-) -> Tensor:
-    def tensor(array: NDArray[np.generic]) -> Tensor:
-        return torch.as_tensor(array, device=field.device)
-
-    codes, index = np.unique(np.where(groups < 0, groups.max(), groups), return_inverse=True)
-    lags, genes = np.divmod(codes, field.here.shape[1])
-    x = torch.cat([_regressors(field, tensor(genes[lags == lag]), lag) for lag in np.unique(lags)], 1)
-    curves, x = x.shape[2], x.flatten(1)
-    columns = (tensor(index.reshape(groups.shape))[..., None] * curves + tensor(np.arange(curves))).flatten(1)
-    gram = (x.T @ x / field.n)[columns[..., None], columns[:, None]]
-    whole, scanned = (
-        (y.T @ x / field.n).gather(1, columns).view(*groups.shape, curves)
-        for y in (field.adjusted(tensor(sinks)), field.here[:, tensor(sinks)])
-    )
-    left = _eliminate(gram, whole, tensor(active), n_rivals, twins=twins)
-    return (left / scanned[:, :n_rivals].square().sum(2).clamp_min(1e-12)).clamp(0, 1).sqrt()
-
-
-def skips_a_step(closeness: Tensor, source: Tensor, sink: Tensor, certain: Tensor) -> Tensor:
-    """Mark the pairs along a flow that have a gene between them, tied to both by ``certain`` pairs.
-
-    Genes on one trajectory are functions of each other, so regression cannot single out a parent. What can be
-    told is their order, and the pairs of nearest genes say it most briefly.
-    """
-    tie = torch.zeros_like(closeness)
-    tie[source[certain], sink[certain]] = closeness[source[certain], sink[certain]]
-    tie = torch.maximum(tie, tie.T)
-    detour = [torch.minimum(tie[a], tie[b]).amax(1) for a, b in torch.stack([source, sink]).split(4096, 1)]
-    return torch.cat(detour) > closeness[source, sink]
-
-
-def same_wave(pairs: Pairs, certain: NDArray[np.bool_], n_genes: int) -> NDArray[np.bool_]:
-    """Mark opposing pairs along a flow that a chain of ``certain`` rising pairs already puts in order.
-
-    An early gene fades while a late one rises. That is the wave moving on, not the late gene repressing.
-    """
-    rising = pairs.directed & (pairs.weight > 0)
-    chain = rising & certain
-    links = sparse.csr_array((np.ones(chain.sum()), (pairs.source[chain], pairs.sink[chain])), (n_genes, n_genes))
-    genes, ends = np.unique(np.stack([pairs.source, pairs.sink]), return_inverse=True)
-    reached = np.isfinite(csgraph.shortest_path(links[genes][:, genes], "D", unweighted=True))
-    return ~rising & (reached | reached.T)[ends[0], ends[1]]

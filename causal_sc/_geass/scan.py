@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from .field import Field
 
 LEFTOVER = 0.007  # spread of the correlations that adjustment leaves behind, however many cells there are
+WITHIN_ERRORS = 1.5  # this many standard errors of a same-cell correlation are taken for noise
+BEND_NOISE = 3.0  # a bend counts towards the network's start beyond this z
 NORMAL_MAD = 0.6745
 
 
@@ -39,6 +41,18 @@ def dependent_variance(field: Field, exposure: Tensor, squares: Tensor, smoothne
     return robust.mul_(torch.outer(field.shared_noise(exposure), smoothness).add_(1))
 
 
+def beyond_shared_state(r: Tensor, within: Tensor, smoothness: tuple[Tensor, Tensor], reach: float, n: int) -> Tensor:
+    """Shrink correlations ``r`` across the edges by what two markers of one patchy cell state could show.
+
+    Between two cells that cannot exceed their correlation ``within`` one cell, nor the geometric mean of their
+    ``smoothness``, and a mean over ``reach`` neighbours raises it by the square root. This is the second term
+    of mTE, for one pair.
+    """
+    within = (within * r.sign()).sub_(WITHIN_ERRORS / n**0.5).clamp_min_(0)
+    bound = torch.minimum(within, torch.outer(*smoothness).sqrt_()).mul_(reach**0.5)
+    return (r.abs() - bound).clamp_min_(0).copysign_(r)
+
+
 @dataclass(frozen=True)
 class PairScores:
     """For each source (row) and sink (column), at its best lag: evidence and effect.
@@ -60,11 +74,11 @@ class Scan:
     def __init__(self, field: Field, fold: Tensor) -> None:
         p = field.here.shape[1]
         self.kind, self.n, self.dof = field.kind, 0, 0
-        shape = (field.n_lags, 1 if field.kind == "flow" else 3, p, p)
+        shape = (field.n_lags, 1 if field.kind == "flow" else 2, p, p)
         self._product, self._variance = (torch.zeros(shape, device=field.device) for _ in range(2))
         self._same_cell = torch.zeros((p, p) if field.kind == "space" else (), device=field.device)
         self._smoothness = torch.zeros(p, device=field.device)
-        self._reach = field.n / float((field.mean.matrix.data**2).sum() + 1e-9)
+        self._reach = field.reach
         #: Signed z of the first tile without each fold, for starting the network that never sees that fold.
         self.training = torch.zeros((FOLDS, p, p), device=field.device)
         self.add(field, fold)
@@ -86,7 +100,9 @@ class Scan:
                 self._product[lag, :, genes] += products.sum(0)
                 self._variance[lag, :, genes] += field.n * variance
                 if fold is not None:
-                    self._keep_training((products.sum(0) - products) * (variance * field.n * (1 - 1 / FOLDS)).rsqrt(), genes)
+                    self._keep_training(
+                        (products.sum(0) - products) * (variance * field.n * (1 - 1 / FOLDS)).rsqrt(), genes
+                    )
         if self.kind == "space":
             self._same_cell.addmm_(here.T, here)
         self._smoothness += field.n * smoothness
@@ -94,9 +110,11 @@ class Scan:
         self.dof += field.dof
 
     def _keep_training(self, z: Tensor, genes: slice) -> None:
-        bend = (z[:, 1:].square().sum(1) - 12).clamp_min(0)
+        bend = (z[:, 1:].square().sum(1) - BEND_NOISE**2).clamp_min(0)
         signed = (z[:, 0].square() + bend).sqrt().copysign(z[:, 0])
-        self.training[:, genes] = torch.where(signed.abs() > self.training[:, genes].abs(), signed, self.training[:, genes])
+        self.training[:, genes] = torch.where(
+            signed.abs() > self.training[:, genes].abs(), signed, self.training[:, genes]
+        )
 
     def scores(self, *, discount: bool) -> PairScores:
         """Turn the sums into z values. ``discount`` subtracts what a shared cell state could explain."""
@@ -108,20 +126,11 @@ class Scan:
         else:
             by_source, by_sink = broad_scale(z, (0, 3)), broad_scale(z, (0, 2))
             if discount and self.kind == "space":
-                z[0, 0] = ((r[0, 0].abs() - self._shared_state(r[0, 0])).clamp_min_(0) / error[0, 0]).copysign(r[0, 0])
+                within, smoothness = self._same_cell.div_(self.n), self._smoothness / self.n
+                z[0, 0] = beyond_shared_state(r[0, 0], within, (smoothness,) * 2, self._reach, self.n) / error[0, 0]
             z /= torch.maximum(by_source[:, :, None], by_sink[:, None, :])
         z.diagonal(dim1=2, dim2=3).zero_()
         best, lag = torch.linalg.vector_norm(z, dim=1).max(0)
         z, r = (values.take_along_dim(lag[None, None], 0)[0] for values in (z, r))
         weight = torch.linalg.vector_norm(r, dim=0).copysign(r[0])
         return PairScores(best, torch.linalg.vector_norm(z[1:], dim=0), weight, lag + 1, len(z))
-
-    def _shared_state(self, r: Tensor) -> Tensor:
-        """Bound the correlation that two genes get across an edge by marking the same patchy cell state.
-
-        Between two cells it cannot exceed their correlation within one cell, nor the geometric mean of their
-        own correlations across the edge. This is the second term of mTE, for one pair.
-        """
-        smoothness = self._smoothness / self.n
-        within = (self._same_cell * r.sign() / self.n).clamp_min_(0)
-        return torch.minimum(within, torch.outer(smoothness, smoothness).sqrt_()).mul_(self._reach**0.5)

@@ -10,6 +10,7 @@ from torch import Tensor
 from .algebra import leading_axes
 
 NOISE_Z = 2.0
+TOGETHER_Z = 3.3
 CEILING_Z = 5.0  # one strong pair must not outrank the many weak ones of a module
 
 
@@ -36,6 +37,19 @@ class Start:
     genes: Tensor
     here: Tensor
     axes: Tensor
+
+
+def pooled(z: Tensor, within: Tensor, n: int) -> Tensor:
+    """Let each gene borrow evidence from the genes that it goes with ``within`` a cell, where that adds any.
+
+    A module's sinks share their response, which shows in one cell more plainly than any one link across cells.
+    Two genes that go together are no start for a pair, as mTE discounts them.
+    """
+    together = within.abs() * n**0.5 > TOGETHER_Z
+    pool = within.sign() * together
+    pool /= (pool * (within @ pool)).sum(0).clamp_min(1e-6).sqrt()
+    shared = (z * ~together) @ pool * ~together
+    return torch.where(shared.abs() > z.abs(), shared, z)
 
 
 def start_from(z: Tensor, n_genes: int, width: int) -> Start:

@@ -74,5 +74,7 @@ class Source:
             detected = unit((x != 0).sum(1, keepdim=True).log1p())
             columns += [detected, detected.square()]
             if self.depth is not None:
-                columns.append(torch.as_tensor(np.log(self.depth[tile.cells, None]).astype(np.float32), device=x.device))
+                columns.append(
+                    torch.as_tensor(np.log(self.depth[tile.cells, None]).astype(np.float32), device=x.device)
+                )
         return unit(torch.cat(columns, 1))

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from causal_sc._runtime import progress, require_finite
 
-from .network import HIDDEN, Gates, Mlp, Network
+from .network import Gates, Mlp, Network
 from .scan import null_variance
 
 if TYPE_CHECKING:
@@ -24,9 +24,8 @@ if TYPE_CHECKING:
 WIDTH = 12
 CHECK_EVERY = 15
 MAX_STEPS = 600
-import os
-RATE, GATE_RATE = float(os.environ.get('LR',0.01)), float(os.environ.get('GLR',0.08))
-HALF_LIFE = int(os.environ.get('HL',25))
+RATE, GATE_RATE = 0.01, 0.08
+HALF_LIFE = 25
 BATCH_CELLS = 3000
 
 
@@ -83,10 +82,10 @@ def train(
     """Fit each copy on its ``rows`` (copies by cells, boolean) until the loss and the gates stop moving.
 
     A weight fitted to noise gains half the variance of a null correlation, in nats. The default ``penalty`` is
-    that much for each of a gene's weights, so a gate stays open only for more than noise can give.
+    that much for each dimension of the embedding, so a gate stays open only for more than noise can give.
     """
     if penalty is None:
-        penalty = float(os.environ.get('PEN',WIDTH)) * null_variance(float(rows.sum()) / len(rows)) / 2
+        penalty = WIDTH * null_variance(float(rows.sum()) / len(rows)) / 2
     network = build(field, starts, stream, informed=informed)
     genes = torch.stack([start.genes for start in starts])
     batches = itertools.cycle(_batches(field, genes, rows))

@@ -23,7 +23,12 @@ def _labels(adata: AnnData, name: str, argument: str) -> pd.Categorical:
 
 
 def strength(
-    adata: AnnData, source: str | None = None, target: str | None = None, *, module: int | None = None, key: str = "geass"
+    adata: AnnData,
+    source: str | None = None,
+    target: str | None = None,
+    *,
+    module: int | None = None,
+    key: str = "geass",
 ) -> pd.Series:
     """Score each cell for a pair or a module, to draw on the tissue or an embedding.
 
@@ -148,7 +153,9 @@ def by_sample(adata: AnnData, sample_key: str, *, key: str = "geass") -> pd.Data
         x, y = pair.fitted, pair.observed
         mx, my, xx, yy, xy = (np.bincount(codes, values) / n_cells for values in (x, y, x * x, y * y, x * y))
         effects[row] = np.sign(pair.weight) * (xy - mx * my) / np.sqrt(np.maximum((xx - mx**2) * (yy - my**2), 1e-12))
-    table = responses.called[["source", "target"]].merge(pd.DataFrame({"sample": names, "n_cells": n_cells}), how="cross")
+    table = responses.called[["source", "target"]].merge(
+        pd.DataFrame({"sample": names, "n_cells": n_cells}), how="cross"
+    )
     return table.assign(effect=effects.ravel())
 
 

@@ -48,7 +48,9 @@ class Responses:
     def __init__(self, adata: AnnData, key: str) -> None:
         result = stored(adata, key, "geass")
         self._genes = pd.Index(np.asarray(result["genes"], object))
-        self._level, self._observed = (np.asarray(in_memory(adata.obsm[f"{key}_{part}"])) for part in ("level", "response"))
+        self._level, self._observed = (
+            np.asarray(in_memory(adata.obsm[f"{key}_{part}"])) for part in ("level", "response")
+        )
         self._is_track = result["graph"]["kind"] == "track"
         self.graph = sparse.csr_array(in_memory(adata.obsp[f"{key}_graph"]), dtype=np.float32, copy=True)
         self.graph.data /= np.repeat(self.graph.sum(1), np.diff(self.graph.indptr))
@@ -75,8 +77,7 @@ class Responses:
             exposure = _unit(self.graph @ sent)
             observed = np.ascontiguousarray(self._observed[:, self._genes.get_loc(pair["target"])])
             if pair["curved"]:
-                square = np.minimum(exposure**2, 9)
-                curves = np.stack([exposure, _unit(square), _unit(np.exp(-square))])
+                curves = np.stack([exposure, _unit(np.exp(-(exposure**2) / 3))])
                 fitted = np.linalg.lstsq(curves[:, ::step].T, observed[::step])[0] @ curves
             else:
                 fitted = np.float32(np.sign(pair["weight"])) * exposure

@@ -85,7 +85,9 @@ def time_graph(
     if tracked is None:
         tracked = bool(steps.min() > 0 and np.isclose(steps, np.median(steps), rtol=1e-3, atol=0).mean() > 0.9)
     elif tracked and not steps.min():
-        raise ValueError(f"tracked=True, but adata.obs[{time_key!r}] repeats within a group. Name the tracks in groupby.")
+        raise ValueError(
+            f"tracked=True, but adata.obs[{time_key!r}] repeats within a group. Name the tracks in groupby."
+        )
     now, later = _along_tracks(group) if tracked else _between_stages(time, group)
     logger.info("Linked %d cells as %s.", len(cells), "tracks" if tracked else "a snapshot")
     graph = sparse.csr_matrix((np.ones(len(now), bool), (cells[now], cells[later])), (adata.n_obs,) * 2)

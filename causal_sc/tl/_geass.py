@@ -11,7 +11,6 @@ import numpy as np
 from causal_sc._inputs.covariates import read_covariates
 from causal_sc._inputs.expression import read_expression
 from causal_sc._inputs.graphs import read_graph
-
 from causal_sc._results import write
 
 from ._geass_slots import slots_of
@@ -124,9 +123,9 @@ def geass(
     """
     _check(fdr, n_genes, stages, objective, penalty)
     from causal_sc._geass.fit import fit
-    from causal_sc._geass.select import Settings
     from causal_sc._geass.graph import Links
     from causal_sc._geass.tiles import Source
+    from causal_sc._geass.verdict import Settings
     from causal_sc._runtime import pick_device
 
     where, stream = pick_device(device), np.random.default_rng(rng)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from causal_sc._geass.fit import Fit
     from causal_sc._geass.graph import Links
-    from causal_sc._geass.select import Selection
+    from causal_sc._geass.verdict import Selection
     from causal_sc._inputs.expression import Expression
 
 MAX_UNCALLED = 200
@@ -66,7 +66,9 @@ def slots_of(
             f"{key}_level": _spread(profiles.level, cells, n_cells),
             f"{key}_response": _spread(profiles.response, cells, n_cells),
         },
-        "obsp": {f"{key}_graph": sparse.csr_matrix((causes.data, (cells[causes.row], cells[causes.col])), (n_cells,) * 2)},
+        "obsp": {
+            f"{key}_graph": sparse.csr_matrix((causes.data, (cells[causes.row], cells[causes.col])), (n_cells,) * 2)
+        },
         "uns": {key: summary},
     }
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from . import calls, direction
+from .pairs import Pairs, modules_of
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -34,7 +35,7 @@ class Settings:
 class Selection:
     """The verdict on pairs and on genes."""
 
-    pairs: calls.Pairs
+    pairs: Pairs
     qvalue: NDArray[np.float64]
     called: NDArray[np.bool_]
     by_module: NDArray[np.bool_]
@@ -53,7 +54,7 @@ def select(
 ) -> Selection:
     """Call pairs at the error rate, and take the genes from them."""
     fdr, n_genes = settings.fdr or 0.0, len(scores.z)
-    candidates = calls.shortlist(field, scores, members, fdr)
+    candidates = calls.shortlist(field, scores, members, fdr, single=settings.moments)
     pairs = calls.resolve(field, scores, candidates, discount=settings.discount)
     alone, together = calls.q_values(field, pairs, scores.n_curves)
     qvalue = np.minimum(alone, together) if settings.moments else together
@@ -69,7 +70,7 @@ def select(
         chosen = np.isin(np.arange(n_genes), np.lexsort([-score, ~chosen])[: settings.n_genes])
         called &= chosen[pairs.source] & chosen[pairs.sink]
 
-    module = calls.modules_of(pairs[called], n_genes)
+    module = modules_of(pairs[called], n_genes)
     if field.kind == "space":
         pairs = direction.of_modules(field, pairs, called, module)
     source, sink = np.zeros((2, n_genes), bool)
@@ -79,5 +80,3 @@ def select(
     source, sink = source | unpaired & as_source, sink | unpaired & ~as_source
     by_module = called & (alone > fdr) if settings.moments else called
     return Selection(pairs, qvalue, called, by_module, source, sink, score, module)
-
-

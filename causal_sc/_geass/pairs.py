@@ -1,0 +1,64 @@
+"""A list of gene pairs, and the modules that they form."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+EXPLAINED_Z = 1.5  # a module vouches for pairs that are weak, not for those that lose this much to rivals
+TANGLE_GENES = 40
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Candidate pairs, one entry each. A pair that is not ``directed`` stands once, in its stronger reading.
+
+    ``q_module`` is the held-out q-value of the two genes sharing a network axis, and 1 if they share none.
+    """
+
+    source: NDArray[np.intp]
+    sink: NDArray[np.intp]
+    z: NDArray[np.float32]
+    bend: NDArray[np.float32]
+    weight: NDArray[np.float32]
+    lag: NDArray[np.intp]
+    directed: NDArray[np.bool_]
+    q_module: NDArray[np.float64]
+
+    def __getitem__(self, index: NDArray[Any]) -> Pairs:
+        return Pairs(*(getattr(self, column.name)[index] for column in fields(self)))
+
+    def scaled(self, share: NDArray[np.float32]) -> Pairs:
+        """Keep this share of the evidence."""
+        q_module = np.where(self.z * (1 - share) < EXPLAINED_Z, self.q_module, 1)
+        return replace(self, z=self.z * share, bend=self.bend * share, q_module=q_module)
+
+    def couples(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Give the first entry for each two genes, and each entry's place among those."""
+        code = np.minimum(self.source, self.sink) * 2**32 + np.maximum(self.source, self.sink)
+        return np.unique(code, return_index=True, return_inverse=True)[1:]
+
+
+def modules_of(pairs: Pairs, n_genes: int) -> NDArray[np.intp]:
+    """Give each gene its module's number, from 0 for the strongest, or -1 if it is in no pair.
+
+    A module is a connected group of pairs, cut along its communities where it is a tangle of several.
+    """
+    strength = sparse.csr_array((np.square(pairs.z, dtype=float), (pairs.source, pairs.sink)), (n_genes, n_genes))
+    label = csgraph.connected_components(strength, directed=False)[1]
+    if (tangled := np.flatnonzero(np.bincount(label)[label] > TANGLE_GENES)).size:
+        import networkx as nx
+
+        network = nx.from_scipy_sparse_array((strength + strength.T)[tangled][:, tangled])
+        for number, community in enumerate(nx.community.louvain_communities(network, seed=0), n_genes):
+            label[tangled[list(community)]] = number
+    total = np.bincount(label, strength.sum(0) + strength.sum(1))
+    return np.where(total[label] > 0, np.argsort(np.argsort(-total, kind="stable"))[label], -1)
