@@ -14,6 +14,7 @@ from ._geass import geass, geass_gates, geass_genes, geass_heatmap, geass_traini
 from ._geass_cells import geass_cells, geass_time
 from ._geass_pairs import geass_response, geass_samples, geass_senders
 from ._nodags import nodags, nodags_heatmap
+from ._nodags_checks import nodags_efficacy, nodags_evaluation, nodags_prediction, nodags_training
 
 __all__ = [
     "geass",
@@ -27,5 +28,9 @@ __all__ = [
     "geass_time",
     "geass_training",
     "nodags",
+    "nodags_efficacy",
+    "nodags_evaluation",
     "nodags_heatmap",
+    "nodags_prediction",
+    "nodags_training",
 ]

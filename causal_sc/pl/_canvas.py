@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.cm import ScalarMappable
+    from numpy.typing import ArrayLike
 
 # Okabe and Ito's palette, which holds under the common kinds of colour blindness.
 UP, DOWN, NEUTRAL, FAINT, LOOP = "#D55E00", "#0072B2", "#555555", "#BBBBBB", "#F0E442"
@@ -80,9 +81,34 @@ def legend(ax: Axes, entries: Mapping[str, Artist]) -> None:
 
 def colour_bar(ax: Axes, colours: ScalarMappable, label: str) -> None:
     """Put a short colour bar at the lower right of the axes, below any legend."""
-    bar = ax.figure.colorbar(colours, cax=ax.inset_axes((1.03, 0, 10 / room(ax)[0], min(0.7, 110 / room(ax)[1]))))
+    width, height = room(ax)
+    place = ax.inset_axes((1 + 8 / width, 0, 10 / width, min(0.7, 110 / height)))
+    bar = ax.figure.colorbar(colours, cax=place, format="%g")
     bar.set_label(label, fontsize=SMALL)
     bar.ax.tick_params(labelsize=SMALL)
+
+
+def strip(ax: Axes, height: float) -> Axes:
+    """Add a strip of this height in points above the axes, with the same x."""
+    point = 1 / room(ax)[1]
+    return canvas(ax.inset_axes((0, 1 + 8 * point, 1, min(height * point, 0.35)), xlim=ax.get_xlim(), xticks=[]))
+
+
+def draw_training(ax: Axes, name: str, converged: bool, unit: str, traces: Mapping[str, ArrayLike]) -> None:
+    """Draw two traces: an objective on the left axis and a count on the right."""
+    from matplotlib.ticker import MaxNLocator
+
+    (objective, values), (counted, counts) = traces.items()
+    ax.plot(values, color=NEUTRAL, marker=".", markersize=3)
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    describe(ax, f"{name} training: {'converged' if converged else 'not converged'}", unit, objective)
+    right = canvas(ax.twinx())
+    right.plot(counts, color=DOWN, linestyle="--")
+    describe(right, y=counted)
+    right.set_ylim(0, 1.1 * right.get_ylim()[1])
+    right.spines["right"].set(visible=True, color=DOWN)
+    right.tick_params(colors=DOWN)
+    right.yaxis.label.set_color(DOWN)
 
 
 def say(ax: Axes, message: str) -> None:

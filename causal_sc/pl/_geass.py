@@ -12,19 +12,18 @@ from causal_sc._inputs.slots import column, examples
 from causal_sc._results import stored
 
 from ._canvas import (
-    DOWN,
     FAINT,
-    NEUTRAL,
     ROLES,
     canvas,
     count,
     describe,
+    draw_training,
     finish,
     legend,
     name_ticks,
     require_positive,
     say,
-)  # fmt: skip
+)
 from ._heatmap import draw_edge_matrix
 from ._network import around, draw_network
 
@@ -101,7 +100,7 @@ def geass(
         ["curved response", "raises", "lowers", "no direction or sign", "rise together, no direction"],
         "opposed, no direction",
     )
-    pairs = pairs.assign(kind=kind, loop=False)[directed | (pairs["source"] < pairs["target"])]
+    pairs = pairs.assign(kind=kind, loop="")[directed | (pairs["source"] < pairs["target"])]
     drawn = draw_network(
         ax,
         pairs,
@@ -211,14 +210,7 @@ def geass_training(adata: AnnData, *, key: str = "geass", ax: Axes | None = None
     trace, drawn = stored(adata, key, "geass").get("network"), canvas(ax)
     if trace is None:
         say(drawn, NO_NETWORK)
-        return finish(drawn, ax, show)
-    drawn.plot(trace["information"], color=NEUTRAL)
-    describe(drawn, "GEASS training: " + "not " * (not trace["converged"]) + "converged", "step", "information (nats)")
-    gates = canvas(drawn.twinx())
-    gates.plot(trace["n_open"], color=DOWN)
-    describe(gates, y="open gates")
-    gates.set_ylim(bottom=0)
-    gates.spines["right"].set(visible=True, color=DOWN)
-    gates.tick_params(colors=DOWN)
-    gates.yaxis.label.set_color(DOWN)
+    else:
+        traces = {"information (nats)": trace["information"], "open gates": trace["n_open"]}
+        draw_training(drawn, "GEASS", trace["converged"], "step", traces)
     return finish(drawn, ax, show)

@@ -23,6 +23,7 @@ from ._canvas import (
     legend,
     require_positive,
     room,
+    strip,
 )  # fmt: skip
 from ._geass_pairs import chosen, nothing
 from ._heatmap import draw_heatmap
@@ -53,8 +54,9 @@ def geass_cells(
 ) -> Axes:
     """Draw the :func:`~causal_sc.get.strength` of a pair or a module on the tissue or an embedding.
 
-    Red cells behave as the pair says. Slides stand side by side, on one scale of length and of colour. Of more
-    than 30,000 cells, a random share is drawn, and all count towards the colours.
+    Red cells behave as the pair says. The colours span at least six standard errors, so that chance patches stay
+    pale. Slides stand side by side, on one scale. More than 30,000 cells are first pooled into small squares, which
+    then count as the cells.
 
     Parameters
     ----------
@@ -91,22 +93,28 @@ def geass_cells(
         slides = as_text(column(adata, "obs", sample_key, "sample_key")[placed])
     xy, headings = _side_by_side(xy[placed], slides.codes)
 
-    span = np.ptp(xy, axis=0) + 1e-9
+    span = np.maximum(np.ptp(xy, axis=0), np.ptp(xy, axis=0).max() / 100 or 1)
     width, height = np.maximum(span / span.max() * min(3.2 + 0.6 * len(headings), 8), 1.5)
     drawn = canvas(ax, width + 1.2, height + 0.6)
-    dots = np.random.default_rng(0).permutation(len(xy))[:MAX_DOTS]
-    apart = np.column_stack([xy, slides.codes * span.sum()])  # so that no neighbour is on another slide
-    tree = KDTree(apart, balanced_tree=False, compact_nodes=False)
-    near = tree.query(apart[dots], range(1, min(n_neighbors, len(xy)) + 1))[1]
-    values = strength[placed][near].mean(1)
-    limit = np.quantile(np.abs(values), 0.99) or 1.0
-    size = np.clip(span.prod() * (room(drawn) / span).min() ** 2 / len(dots), 1, 60)
-    x, y = xy[dots].T
+    cells = pd.DataFrame({"x": xy[:, 0], "y": xy[:, 1], "slide": slides.codes, "strength": strength[placed]})
+    weight = np.ones(len(cells))
+    if len(cells) > MAX_DOTS:
+        squares = (xy // np.sqrt(span.prod() / MAX_DOTS)).astype(np.int64)
+        pooled = cells.groupby([slides.codes, squares[:, 0], squares[:, 1]])
+        cells, weight = pooled.mean(), pooled.size().to_numpy()
+    x, y, slide, own = cells.to_numpy().T
+    apart = np.column_stack([x, y, slide * span.sum()])  # so that no neighbour is on another slide
+    near = KDTree(apart).query(apart, range(1, min(n_neighbors, len(cells)) + 1))[1]
+    values = np.average(own[near], 1, weight[near])
+    noise = strength.std() / np.sqrt(near.shape[1] * weight.mean())
+    limit = max(np.quantile(np.abs(values), 0.99), 6 * noise) or 1.0
+    area = span.prod() * (room(drawn) / span).min() ** 2
+    size = np.clip(area / len(cells) if len(cells) == len(xy) else 3 * area / MAX_DOTS, 1, 60)
     drawn.scatter(x, y, (np.sqrt(size) + 1) ** 2, FAINT, linewidths=0, rasterized=True)  # outlines white cells
     colours = drawn.scatter(x, y, size, values, cmap=SIGNED, vmin=-limit, vmax=limit, lw=0, rasterized=True)
     for name, place in zip(slides.categories, headings, strict=True):
         drawn.annotate(name, place, (0, 4), textcoords="offset points", ha="center", size=SMALL, parse_math=False)
-    drawn.set_aspect("equal")
+    drawn.set_aspect("equal", adjustable="datalim")
     drawn.set_axis_off()
     drawn.margins(0.02, 0.06)
     colour_bar(drawn, colours, "strength")
@@ -184,7 +192,7 @@ def geass_time(
         ticks = ticks[(ticks >= centres[0]) & (ticks <= centres[-1])]
         drawn.set_xticks(np.interp(ticks, centres, x), [f"{tick:g}" for tick in ticks], rotation=0, fontsize=SMALL)
         describe(drawn, x=time_key)
-    strip = canvas(drawn.inset_axes((0, 1.03, 1, 36 / room(drawn)[1]), xlim=drawn.get_xlim(), xticks=[]))
-    strip.fill_between(x, strength, color=FAINT, linewidth=0)
-    describe(strip, title, y="strength")
+    above = strip(drawn, 36)
+    above.fill_between(x, strength, color=FAINT, linewidth=0)
+    describe(above, title, y="strength")
     return finish(drawn, ax, show)

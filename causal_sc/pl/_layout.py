@@ -19,7 +19,7 @@ def place(links: NDArray[np.intp], sizes: NDArray[np.float64], room: NDArray[np.
     xy = _pack(_parts(links, len(sizes)), room[0] / room[1] / 1.2)
     xy -= (xy.max(0) + xy.min(0)) / 2
     xy *= np.minimum((room - sizes.max(0)) / np.maximum(np.ptp(xy, axis=0), 1e-6), MAX_EDGE)
-    return _spread(xy, links, sizes, room) + room / 2
+    return spread(xy, links, sizes, room) + room / 2
 
 
 def _parts(links: NDArray[np.intp], n_genes: int) -> list[tuple[list[int], NDArray[np.float64]]]:
@@ -62,7 +62,7 @@ def _pack(parts: list[tuple[list[int], NDArray[np.float64]]], aspect: float) -> 
     return placed
 
 
-def _spread(
+def spread(
     xy: NDArray[np.float64], links: NDArray[np.intp], sizes: NDArray[np.float64], room: NDArray[np.float64]
 ) -> NDArray[np.float64]:
     """Push labels off each other and, at first, off the edges that pass under them."""

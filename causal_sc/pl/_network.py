@@ -66,7 +66,8 @@ def draw_network(
 ) -> Axes:
     """Draw the first of the ``edges`` (source, target, weight, kind, loop), then ``lone`` genes if room is left.
 
-    ``groups`` maps a legend text to a colour and the genes that take it.
+    ``loop`` is the legend text of an edge to be marked, or empty. ``groups`` maps a legend text to a colour and the
+    genes that take it.
     """
     from matplotlib.colors import to_hex, to_rgb
     from matplotlib.lines import Line2D
@@ -97,8 +98,7 @@ def draw_network(
         for kind, (colour, _, head) in KINDS.items()
         if (shown["kind"] == kind).any()
     }
-    if shown["loop"].any():
-        entries["in a feedback loop"] = Line2D([], [], color=LOOP, linewidth=6)
+    entries |= {name: Line2D([], [], color=LOOP, linewidth=6) for name in shown["loop"].unique() if name}
     fills: dict[str, str] = {}
     for name, (colour, members) in groups.items():
         if (inside := genes.isin(members)).any():
@@ -114,13 +114,13 @@ def draw_network(
         boxes.append(label.get_bbox_patch())
     widths = font / SMALL * (0.6 + 1.4 * shown["weight"].abs() / shown["weight"].abs().max())
     both_ways = set(map(tuple, links[:, ::-1]))
-    for (a, b), kind, in_loop, width in zip(links, shown["kind"], shown["loop"], widths, strict=True):
+    for (a, b), kind, in_loop, width in zip(links, shown["kind"], shown["loop"] != "", widths, strict=True):
         colour, style, head = KINDS[kind]
         # Labels are drawn before arrows, since a label's box has no size until then.
         arrow = FancyArrowPatch(
             xy[a], xy[b], patchA=boxes[a], patchB=boxes[b], shrinkA=1, shrinkB=2.5, zorder=2 - in_loop / 2,
             arrowstyle=style, connectionstyle=f"arc3,rad={0.2 * ((a, b) in both_ways)}", mutation_scale=1.2 * font,
-            color=colour, linewidth=width, linestyle="-" if head else (0, (2.5, 1.5)), label=f"{genes[a]} {genes[b]}",
+            color=colour, linewidth=width, linestyle="-" if head else (0, (2.5, 1.5)),
             path_effects=[Stroke(linewidth=width + font / 2, foreground=LOOP), Normal()] if in_loop else [],
         )  # fmt: skip
         ax.add_artist(arrow).set_in_layout(False)

@@ -10,7 +10,7 @@ import pandas as pd
 from causal_sc import get
 from causal_sc._results import stored
 
-from ._canvas import ROLES, finish
+from ._canvas import ROLES, count, finish
 from ._heatmap import draw_edge_matrix
 from ._network import around, draw_network
 
@@ -24,11 +24,12 @@ def nodags(
     *,
     gene: str | None = None,
     n_genes: int = 30,
+    n_loops: int = 5,
     key: str = "nodags",
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes:
-    """Draw the called edges as a signed network, with those of feedback loops marked in yellow.
+    """Draw the called edges as a signed network, with the best feedback loops marked in yellow.
 
     A line's width follows the size of the effect. The title says how many edges were left out.
 
@@ -37,18 +38,28 @@ def nodags(
     adata
         Holds a result of :func:`~causal_sc.tl.nodags`.
     gene
-        Draw only this gene, its regulators and its targets.
+        Draw only this gene, its regulators, its targets and the loops through it.
     n_genes
-        The most genes to draw. The best loops take up to half of them, and the best edges the rest.
+        The most genes to draw. Those of the marked loops come first, then those of the best edges.
+    n_loops
+        The most loops to mark, from the top of :func:`~causal_sc.get.loops`.
     key, ax, show
         See :mod:`causal_sc.pl`.
     """
     stored(adata, key, "nodags")
     edges = get.edges(adata, key)
-    edges = edges.assign(kind=np.where(edges["weight"] > 0, "raises", "lowers"), loop=np.array(_in_loop(edges), bool))
+    order = edges.index if gene is None else around(adata, edges, gene).index
+    loops = [genes for genes in get.loops(adata, key)["genes"] if gene is None or gene in genes]
+    marked = _that_fit(loops[: max(n_loops, 0)], n_genes)
+    links = [link for genes in marked for link in zip(genes, [*genes[1:], genes[0]], strict=True)]
+    in_loop = edges.index[pd.MultiIndex.from_frame(edges[["source", "target"]]).isin(links)]
+    name = "feedback loop" if len(marked) == len(loops) else f"best {count(len(marked), len(loops), 'loop')}"
+    edges = edges.assign(
+        kind=np.where(edges["weight"] > 0, "raises", "lowers"), loop=np.where(edges.index.isin(in_loop), name, "")
+    )
     drawn = draw_network(
         ax,
-        edges if gene is None else around(adata, edges, gene),
+        edges.loc[in_loop.append(order).unique()],
         n_genes=n_genes,
         title=gene or "NODAGS-Flow",
         noun="edge",
@@ -57,12 +68,11 @@ def nodags(
     return finish(drawn, ax, show)
 
 
-def _in_loop(edges: pd.DataFrame) -> list[bool]:
-    import networkx as nx
-
-    links = list(zip(edges["source"], edges["target"], strict=True))
-    part = {gene: k for k, genes in enumerate(nx.strongly_connected_components(nx.DiGraph(links))) for gene in genes}
-    return [part[source] == part[target] for source, target in links]
+def _that_fit(loops: list[tuple[str, ...]], n_genes: int) -> list[tuple[str, ...]]:
+    """Keep the first loops that can be drawn whole."""
+    while len(set().union(*loops)) > n_genes:
+        loops = loops[:-1]
+    return loops
 
 
 def nodags_heatmap(

@@ -5,6 +5,7 @@ import pytest
 from anndata import AnnData
 from scipy import sparse
 
+import causal_sc as csc
 from causal_sc._results import header
 
 
@@ -48,3 +49,16 @@ def random_edges():
         return list(zip(names[source], names[target + (target >= source)], rng.normal(size=n_edges), strict=True))
 
     return make
+
+
+@pytest.fixture(scope="session")
+def tissue():
+    """A real fit, with names that Matplotlib would take for broken mathematics or for hidden labels."""
+    adata = csc.datasets.tissue(n_cells=3000, n_genes=30, n_pairs=3, effect=0.9, responses=["threshold"])
+    adata.var_names = [f"_$\\{name}^$" for name in adata.var_names]
+    for name in ("sample", "cell_type"):
+        adata.obs[name] = adata.obs[name].cat.rename_categories(lambda label: f"_$\\{label}^$")
+    adata.obs["time"] = np.random.default_rng(0).random(adata.n_obs)
+    csc.tl.geass(adata, covariates="cell_type", sample_key="sample")
+    assert len(csc.get.edges(adata, "geass")) >= 2
+    return adata
