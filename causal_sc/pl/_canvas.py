@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.cm import ScalarMappable
+    from matplotlib.transforms import Transform
     from numpy.typing import ArrayLike
 
 # Okabe and Ito's palette, which holds under the common kinds of colour blindness.
@@ -46,6 +47,14 @@ def room(ax: Axes) -> tuple[float, float]:
     return 72 * ax.bbox.width / ax.figure.dpi, 72 * ax.bbox.height / ax.figure.dpi
 
 
+def points_from(ax: Axes, x: float, y: float) -> Transform:
+    """Measure in points from a place given as a share of the axes, which holds when the layout changes."""
+    from matplotlib.transforms import Affine2D, ScaledTranslation
+
+    origin = ScaledTranslation(x, y, ax.transAxes)  # type: ignore[arg-type]  # any transform works
+    return Affine2D().scale(1 / 72) + ax.figure.dpi_scale_trans + origin
+
+
 def describe(ax: Axes, title: str = "", x: str = "", y: str = "") -> None:
     """Set the title and the axis labels, as plain text."""
     ax.set_title(textwrap.fill(title, max(int(room(ax)[0] / 5.6), 28)), fontsize=NORMAL, parse_math=False)
@@ -79,28 +88,29 @@ def legend(ax: Axes, entries: Mapping[str, Artist]) -> None:
             text.set(text=name, parse_math=False)  # set late, as Matplotlib drops labels that start with "_"
 
 
-def colour_bar(ax: Axes, colours: ScalarMappable, label: str) -> None:
+def colour_bar(ax: Axes, colours: ScalarMappable, label: str, *, clipped: bool = False) -> None:
     """Put a short colour bar at the lower right of the axes, below any legend."""
-    width, height = room(ax)
-    place = ax.inset_axes((1 + 8 / width, 0, 10 / width, min(0.7, 110 / height)))
-    bar = ax.figure.colorbar(colours, cax=place, format="%g")
+    place = ax.inset_axes((8, 0, 9, min(0.7 * room(ax)[1], 110)), transform=points_from(ax, 1, 0))
+    bar = ax.figure.colorbar(colours, cax=place, format="%g", extend="both" if clipped else "neither")
     bar.set_label(label, fontsize=SMALL)
     bar.ax.tick_params(labelsize=SMALL)
 
 
 def strip(ax: Axes, height: float) -> Axes:
     """Add a strip of this height in points above the axes, with the same x."""
-    point = 1 / room(ax)[1]
-    return canvas(ax.inset_axes((0, 1 + 8 * point, 1, min(height * point, 0.35)), xlim=ax.get_xlim(), xticks=[]))
+    from matplotlib.transforms import blended_transform_factory
+
+    above = blended_transform_factory(ax.transAxes, points_from(ax, 0, 1))
+    return canvas(
+        ax.inset_axes((0, 8, 1, min(height, room(ax)[1] / 3)), transform=above, xlim=ax.get_xlim(), xticks=[])
+    )
 
 
 def draw_training(ax: Axes, name: str, converged: bool, unit: str, traces: Mapping[str, ArrayLike]) -> None:
     """Draw two traces: an objective on the left axis and a count on the right."""
-    from matplotlib.ticker import MaxNLocator
-
     (objective, values), (counted, counts) = traces.items()
     ax.plot(values, color=NEUTRAL, marker=".", markersize=3)
-    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    ax.locator_params("x", integer=True)
     describe(ax, f"{name} training: {'converged' if converged else 'not converged'}", unit, objective)
     right = canvas(ax.twinx())
     right.plot(counts, color=DOWN, linestyle="--")

@@ -117,7 +117,7 @@ def geass_cells(
     drawn.set_aspect("equal", adjustable="datalim")
     drawn.set_axis_off()
     drawn.margins(0.02, 0.06)
-    colour_bar(drawn, colours, "strength")
+    colour_bar(drawn, colours, "strength", clipped=np.abs(values).max() > limit)
     describe(drawn, title)
     return finish(drawn, ax, show)
 

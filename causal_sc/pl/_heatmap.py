@@ -18,22 +18,33 @@ if TYPE_CHECKING:
 MAX_PIXELS = 300  # along a side
 
 
-def draw_heatmap(ax: Axes | None, table: pd.DataFrame, label: str) -> Axes:
-    """Draw a signed table, with white at zero, and name its rows and columns."""
+def draw_heatmap(ax: Axes | None, table: pd.DataFrame, label: str, *, calls: bool = False) -> Axes:
+    """Draw a signed table, with white at zero, and name its rows and columns.
+
+    In a table of ``calls``, even the weakest entry stands out from zero, and the few strongest do not set the scale.
+    """
+    from matplotlib import colormaps
+    from matplotlib.colors import ListedColormap
+
     height, width = np.clip(0.16 * np.array(table.shape) + 0.6, 1.8, 7)
     ax = canvas(ax, width + 2, height + 1.3)
     values = table.to_numpy(np.float32)
-    limit = float(np.nanmax(np.abs(values))) or 1.0
+    sizes = np.abs(values[values != 0]) if values.any() else np.ones(1)
+    limit = np.quantile(sizes, 0.95 if calls else 1)
+    colours = colormaps[SIGNED]
+    if calls:
+        colours = ListedColormap(colours(np.r_[np.linspace(0, 0.36, 128), np.linspace(0.64, 1, 128)]))
     for axis, size in enumerate(table.shape):  # merge to the strongest value, or resampling would lose lone edges
         starts = np.linspace(0, size, min(size, MAX_PIXELS), endpoint=False).astype(int)
         high, low = np.maximum.reduceat(values, starts, axis), np.minimum.reduceat(values, starts, axis)
         values = np.where(high > -low, high, low)
     extent = (-0.5, table.shape[1] - 0.5, table.shape[0] - 0.5, -0.5)
-    image = ax.imshow(values, SIGNED, vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest", extent=extent)
+    values = np.ma.masked_where(calls & (values == 0), values)
+    image = ax.imshow(values, colours, vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest", extent=extent)
     ax.spines[:].set(visible=True, linewidth=0.5)
     name_ticks(ax, "x", map(str, table.columns))
     name_ticks(ax, "y", map(str, table.index))
-    colour_bar(ax, image, label)
+    colour_bar(ax, image, label, clipped=sizes.max() > limit)
     return ax
 
 
@@ -49,7 +60,7 @@ def draw_edge_matrix(ax: Axes | None, edges: pd.DataFrame, *, n_genes: int, titl
         matrix = sparse.csr_array((shown["weight"].to_numpy(), (rows, columns)))
         down, across = _clustered(matrix), _clustered(matrix.T)
         table = pd.DataFrame(matrix[down][:, across].toarray(), sources[down], targets[across])
-        ax = draw_heatmap(ax, table, "effect")
+        ax = draw_heatmap(ax, table, "effect", calls=True)
         pitch = (np.array(room(ax)) / table.shape[::-1]).min()
         if (unsure := ~shown["directed"].to_numpy()).any() and pitch > 2:
             x, y = np.argsort(across)[columns[unsure]], np.argsort(down)[rows[unsure]]

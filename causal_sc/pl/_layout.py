@@ -69,7 +69,7 @@ def spread(
     xy = xy + np.random.default_rng(0).normal(0, 1e-3, xy.shape)
     reach, limit = (sizes[:, None] + sizes) / 2 + GAP, np.maximum(room - sizes, 0) / 2
     foreign = (np.arange(len(xy))[:, None, None] != links).all(2)
-    clearance = sizes[:, None] / 2 + 6
+    clearance = sizes[:, None] / 2 + 8
     for step in range(N_STEPS):
         xy += _push(xy[:, None] - xy, reach).sum(1) / 2
         if step < 0.7 * N_STEPS:

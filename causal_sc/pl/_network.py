@@ -9,7 +9,21 @@ import pandas as pd
 
 from causal_sc._inputs.slots import examples
 
-from ._canvas import DOWN, LOOP, NEUTRAL, SMALL, UP, canvas, count, describe, legend, require_positive, room, say
+from ._canvas import (
+    DOWN,
+    LOOP,
+    NEUTRAL,
+    SMALL,
+    UP,
+    canvas,
+    count,
+    describe,
+    legend,
+    points_from,
+    require_positive,
+    room,
+    say,
+)
 from ._layout import place
 
 if TYPE_CHECKING:
@@ -19,7 +33,7 @@ if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
-EDGES_PER_GENE = 1.7  # beyond this, a drawing turns into a hairball
+EDGES_PER_GENE = 1.5  # beyond this, a drawing turns into a hairball
 MAX_GENES = 150
 PLAIN = "#F2F2F2"
 # Legend text, then colour, arrow style and the legend's stand-in for the head.
@@ -70,13 +84,15 @@ def draw_network(
     genes that take it.
     """
     from matplotlib.colors import to_hex, to_rgb
+    from matplotlib.font_manager import FontProperties
     from matplotlib.lines import Line2D
-    from matplotlib.patches import FancyArrowPatch, Patch
+    from matplotlib.patches import FancyArrowPatch, FancyBboxPatch, Patch
     from matplotlib.patheffects import Normal, Stroke
+    from matplotlib.textpath import text_to_path
 
     if n_genes > MAX_GENES:
         raise ValueError(f"A network is legible up to n_genes={MAX_GENES}; found {n_genes}. Use the heat map.")
-    shown = first_edges(edges, n_genes).head(round(EDGES_PER_GENE * n_genes))
+    shown = first_edges(edges, n_genes).head(max(round(EDGES_PER_GENE * n_genes), 20, (edges["loop"] != "").sum()))
     genes = pd.Index(list(dict.fromkeys([*genes_of(shown), *lone]))[: max(n_genes, 2)])
     letters = np.array([len(gene) for gene in genes])
     side = np.sqrt(0.045 * (letters + 12).sum())
@@ -89,7 +105,9 @@ def draw_network(
     links = np.column_stack([genes.get_indexer(shown["source"]), genes.get_indexer(shown["target"])])
     space = np.array(room(ax))
     font = float(np.clip(np.sqrt(space.prod() / (6 * (letters + 4).sum())), 4, SMALL))
-    xy = place(links, font * np.column_stack([0.66 * letters + 0.6, np.full(len(genes), 1.6)]), space) / space
+    widths = [text_to_path.get_text_width_height_descent(gene, FontProperties(size=font), False)[0] for gene in genes]
+    sizes = np.column_stack([widths, np.full(len(genes), font)]) + 0.6 * font
+    xy = place(links, sizes, space) / space
     ax.set(xlim=(0, 1), ylim=(0, 1))
     ax.set_axis_off()
 
@@ -108,20 +126,24 @@ def draw_network(
     legend(ax, entries)
 
     boxes = []
-    for gene, (x, y) in zip(genes, xy, strict=True):
-        box = {"boxstyle": "round,pad=0.25", "fc": fills.get(gene, PLAIN), "ec": NEUTRAL, "lw": 0.5}
-        label = ax.text(x, y, gene, fontsize=font, ha="center", va="center", bbox=box, zorder=1, parse_math=False)
-        boxes.append(label.get_bbox_patch())
-    widths = font / SMALL * (0.6 + 1.4 * shown["weight"].abs() / shown["weight"].abs().max())
+    for gene, (x, y), (width, height) in zip(genes, xy, sizes, strict=True):
+        ax.text(x, y, gene, fontsize=font, ha="center", va="center_baseline", zorder=4, parse_math=False)
+        box = FancyBboxPatch(
+            (-width / 2, -height / 2), width, height, "round,pad=0,rounding_size=2.5", transform=points_from(ax, x, y),
+            facecolor=fills.get(gene, PLAIN), edgecolor=NEUTRAL, linewidth=0.5, zorder=3, clip_on=False, label=gene,
+        )  # fmt: skip
+        boxes.append(box)
+        ax.add_artist(box).set_in_layout(False)
+    lines = font / SMALL * (0.6 + 1.4 * np.sqrt(shown["weight"].abs() / shown["weight"].abs().max()))
     both_ways = set(map(tuple, links[:, ::-1]))
-    for (a, b), kind, in_loop, width in zip(links, shown["kind"], shown["loop"] != "", widths, strict=True):
+    for (a, b), kind, in_loop, line in zip(links, shown["kind"], shown["loop"] != "", lines, strict=True):
         colour, style, head = KINDS[kind]
-        # Labels are drawn before arrows, since a label's box has no size until then.
+        bow = min(0.3, 18 / np.linalg.norm((xy[a] - xy[b]) * space)) * ((a, b) in both_ways)
         arrow = FancyArrowPatch(
-            xy[a], xy[b], patchA=boxes[a], patchB=boxes[b], shrinkA=1, shrinkB=2.5, zorder=2 - in_loop / 2,
-            arrowstyle=style, connectionstyle=f"arc3,rad={0.2 * ((a, b) in both_ways)}", mutation_scale=1.2 * font,
-            color=colour, linewidth=width, linestyle="-" if head else (0, (2.5, 1.5)),
-            path_effects=[Stroke(linewidth=width + font / 2, foreground=LOOP), Normal()] if in_loop else [],
+            xy[a], xy[b], patchA=boxes[a], patchB=boxes[b], shrinkA=1, shrinkB=3.5, zorder=2 - in_loop,
+            arrowstyle=style, connectionstyle=f"arc3,rad={bow}", mutation_scale=1.2 * font, clip_on=False,
+            color=colour, linewidth=line, linestyle="-" if head else (0, (2.5, 1.5)),
+            path_effects=[Stroke(linewidth=line + font / 2, foreground=LOOP), Normal()] if in_loop else [],
         )  # fmt: skip
         ax.add_artist(arrow).set_in_layout(False)
     return ax

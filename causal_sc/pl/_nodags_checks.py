@@ -219,5 +219,6 @@ def nodags_training(
             "linear, held out": drawn.axhline(trace["linear_held_out"], color=DOWN, linestyle="--"),
         }
         legend(drawn, lines)
+        drawn.locator_params("x", integer=True)
         describe(drawn, f"NODAGS-Flow training: {trace['mechanism']} kept", "check", "loss")
     return finish(drawn, ax, show)

@@ -23,7 +23,8 @@ def result():
 
     def make(rows, *, genes=(), kind="space", **columns):
         edges = pd.DataFrame(rows, columns=["source", "target", "weight"]).astype({"weight": float})
-        defaults = {"qvalue": 0.001, "evidence": "pair", "directed": True, "curved": False, "module": 0, "called": True}
+        defaults = {"qvalue": 0.001, "evidence": "pair", "directed": True, "curved": False, "module": 0}
+        defaults |= {"probability": 0.99, "called": True}
         edges = edges.assign(**defaults | columns)
         names = pd.Index(pd.unique(np.array([*edges["source"], *edges["target"], *genes], object)))
         adata = AnnData(sparse.csr_matrix((1, len(names))), var=pd.DataFrame(index=names))
@@ -61,4 +62,16 @@ def tissue():
     adata.obs["time"] = np.random.default_rng(0).random(adata.n_obs)
     csc.tl.geass(adata, covariates="cell_type", sample_key="sample")
     assert len(csc.get.edges(adata, "geass")) >= 2
+    return adata
+
+
+@pytest.fixture(scope="session")
+def screen():
+    """A real fit and its evaluation, with awkward names, failed guides and a target that is not measured."""
+    adata = csc.datasets.screen(n_genes=10, n_unmeasured=1, failed=0.2, n_loops=2)
+    awkward = {name: f"$\\{name}^$" for name in adata.var_names}
+    adata.var_names = adata.var_names.map(awkward)
+    adata.obs["perturbation"] = adata.obs["perturbation"].cat.rename_categories(awkward)
+    csc.tl.nodags(adata, covariates="batch", mechanism="linear")
+    csc.tl.nodags_evaluate(adata)
     return adata
