@@ -45,3 +45,26 @@ def require_finite(value: torch.Tensor, what: str) -> None:
 def progress(total: int, what: str) -> tqdm:
     """Make a progress bar that appears only once the work has taken a few seconds."""
     return tqdm(total=total, desc=what, delay=3, leave=False, disable=None)
+
+
+class Adam:
+    """Adam on one flat vector, with rates that halve every ``half_life`` steps. Call it with the loss.
+
+    Importing ``torch.optim`` takes longer than a small fit.
+    """
+
+    def __init__(self, parameters: list[torch.nn.Parameter], rates: list[float], half_life: float) -> None:
+        self._parameters, self._decay, self._count = parameters, 0.5 ** (1 / half_life), 0
+        self._rate = torch.cat([torch.full_like(p, rate).flatten() for p, rate in zip(parameters, rates, strict=True)])
+        self._values = torch.cat([p.detach().flatten() for p in parameters])
+        torch.nn.utils.vector_to_parameters(self._values, parameters)
+        self._mean, self._square = torch.zeros_like(self._rate), torch.zeros_like(self._rate)
+
+    def __call__(self, loss: torch.Tensor) -> None:
+        """Take one step down ``loss``."""
+        gradient = torch.cat([part.flatten() for part in torch.autograd.grad(loss, self._parameters)])
+        self._count += 1
+        self._mean.lerp_(gradient, 0.2)
+        self._square.lerp_(gradient.square(), 0.02)
+        spread = (self._square / (1 - 0.98**self._count)).sqrt() + 1e-8
+        self._values -= self._rate * self._mean / spread * (self._decay**self._count / (1 - 0.8**self._count))

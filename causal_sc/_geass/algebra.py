@@ -13,6 +13,7 @@ from causal_sc._runtime import precise
 if TYPE_CHECKING:
     from scipy import sparse
 
+RUN_VALUES = 2**21
 FLAT = 1e-3  # a standardised column left with less spread than this is rounding error
 
 
@@ -62,6 +63,17 @@ def unit(x: Tensor, floor: float = FLAT) -> Tensor:
     x = x - x.mean(0)
     spread = x.square().mean(0).sqrt()
     return x.mul_(torch.where(spread > floor, 1 / spread, 0))
+
+
+def runs(x: Tensor) -> list[slice]:
+    """Split the columns into runs that keep temporaries small."""
+    step = max(RUN_VALUES // len(x), 128)
+    return [slice(start, start + step) for start in range(0, x.shape[1], step)]
+
+
+def curves(x: Tensor) -> list[Tensor]:
+    """Give a line and a bump in a unit ``x``. Together they follow saturating, threshold and U-shaped responses."""
+    return [x, x.square().div_(-3).exp_()]
 
 
 def eigen(matrix: Tensor) -> tuple[Tensor, Tensor]:

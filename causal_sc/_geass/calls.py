@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
+from causal_sc._stats import step_up, tail
+
 from . import direction
-from .error_rates import step_up, tail
 from .order import nearest_in_time
 from .pairs import Pairs
 from .prune import surviving_share

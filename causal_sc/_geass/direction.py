@@ -30,7 +30,7 @@ def misfit(field: Field, cause: Tensor, effect: Tensor) -> Tensor:
     must have a more alike ``effect``: where they do not, the residual is left negatively correlated between
     them. Positive correlation is no evidence, since tissue has it anyway.
     """
-    mean, back = field.mean, field.mean.transposed
+    mean, back = field.neighbours.mean, field.neighbours.mean.transposed
     model: list[Tensor] = []
     for column in (cause, mean(cause)):
         model.append(decorrelated(column, model))
@@ -38,7 +38,7 @@ def misfit(field: Field, cause: Tensor, effect: Tensor) -> Tensor:
     own = field.tensor(mean.matrix.power(2).sum(1)[:, None])
     overlap = rest * (mean(back(rest)) - own * rest)
     chi_square = field.dof * overlap.mean(0).clamp_max(0).square() / (2 * overlap.square().mean(0) + 1e-12)
-    smoothness, returned = field.smoothness(rest), back(cause)
+    smoothness, returned = field.neighbours.smoothness(rest), back(cause)
     for view in (returned, back(mean(returned))):
         model.append(decorrelated(view, model))
         products = model[-1] * rest

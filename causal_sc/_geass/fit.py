@@ -14,7 +14,7 @@ from causal_sc._runtime import progress, torch_stream
 from .graph import FOLDS, Tile, split
 from .heldout import confirm
 from .scan import Scan
-from .start import pooled, start_from
+from .start import pool_, start_from
 from .tiles import Source, tile_size
 from .train import WIDTH, Trained, train
 from .verdict import Selection, Settings, select
@@ -22,7 +22,8 @@ from .verdict import Selection, Settings, select
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from .field import Confounders, Field
+    from .confounders import Confounders
+    from .field import Field
 
 CANDIDATES = 64
 PROFILE_VALUES = 50_000_000
@@ -104,7 +105,7 @@ def _train(data: Source, tile: Tile, field: Field, z: Tensor, settings: Settings
     if settings.fdr is None:
         z, rows = z.mean(0, keepdim=True), rows.any(0, keepdim=True)
     if settings.moments and field.kind != "flow":
-        z = pooled(z, field.here.T @ field.here / field.n, field.n)
+        pool_(z, field.here.T @ field.here / field.n, field.n)
     starts = [start_from(one, n_genes, WIDTH) for one in z]
     discount = settings.discount and field.kind != "flow"  # the drift has already discounted similarity
     return train(

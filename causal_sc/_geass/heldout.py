@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,12 +10,12 @@ import torch
 from scipy import special
 from torch import Tensor
 
-from .algebra import eigen, inverse, unit, without
-from .error_rates import step_up, tail
+from causal_sc._stats import step_up, tail
+
+from .algebra import eigen, inverse, runs, unit, without
 from .information import covariance_of
 from .network import RIDGE
 from .scan import LEFTOVER, beyond_shared_state, broad_scale
-from .train import seen
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -86,12 +85,16 @@ class _Tester:
     def __call__(self, exposure: Tensor, sent: Tensor, here: Tensor) -> Tensor:
         """Test each column of ``exposure``, which is what cells see of ``sent``, against each column of ``here``."""
         field, cells, n = self._field, self._cells, len(self._cells)
-        shared, smoothness = field.shared_noise(exposure), field.smoothness(here)
+        shared, smoothness = field.shared_noise(exposure), field.neighbours.smoothness(here)
         x, y = unit(exposure[cells]), unit(here[cells])
         r = x.T @ y / n
         if self._discount:
             r = beyond_shared_state(
-                r, sent.T @ here / field.n, (field.smoothness(sent), smoothness), field.reach, field.n
+                r,
+                sent.T @ here / field.n,
+                (field.neighbours.smoothness(sent), smoothness),
+                field.neighbours.reach,
+                field.n,
             )
         robust = (x.square().T @ y.square() / n).clamp_min(1) * (1 + torch.outer(shared, smoothness))
         # Leftover confounding repeats in every fold, so each fold carries the floor of the whole tile.
@@ -100,7 +103,7 @@ class _Tester:
 
 def _sent(field: Field, candidates: Tensor, causes: Tensor) -> Tensor:
     """Give the mix of ``candidates`` whose neighbour mean comes closest to each of ``causes``."""
-    gathered = unit(field.gather(candidates))
+    gathered = unit(field.neighbours.gather(candidates))
     return unit(unit(candidates) @ inverse(gathered.T @ gathered / field.n, RIDGE) @ (gathered.T @ causes / field.n))
 
 
@@ -110,7 +113,7 @@ def confirm(field: Field, trained: Trained, fold: Tensor, level: float, *, disco
     A copy never saw its fold, so the weights are fixed and the tests need no correction for the search.
     Most folds must confirm an axis at ``level``, or there is no membership.
     """
-    f, g, h = trained.network(trained.inputs(field), partial(seen, field))
+    f, g, h = trained.network(trained.inputs(field), field.neighbours.seen)
     exposures, p = None, field.here.shape[1]
     here, around = [], []
     for copy in range(len(f)):
@@ -121,7 +124,9 @@ def confirm(field: Field, trained: Trained, fold: Tensor, level: float, *, disco
             continue
         if exposures is None:
             lags = range(1, field.n_lags + 1)
-            exposures = torch.cat([field.exposures(genes, lag)[0] for lag in lags for genes in field.chunks()], 1)
+            exposures = torch.cat(
+                [field.exposures(genes, lag, bend=False)[0] for lag in lags for genes in runs(field.here)], 1
+            )
         effects, causes = effects[:, real], causes[:, real]
         here.append(test(causes, _sent(field, field.here[:, trained.genes[copy]], causes), field.here))
         around.append(test(exposures, field.here, effects).T)

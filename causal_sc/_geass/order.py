@@ -11,8 +11,9 @@ from scipy import sparse
 from scipy.sparse import csgraph
 from torch import Tensor
 
+from causal_sc._stats import tail
+
 from .algebra import unit
-from .error_rates import tail
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from .field import Field
     from .pairs import Pairs
 
-MIN_AGREEMENT = 0.3
+MIN_AGREEMENT = 0.6
 CERTAIN = 0.01  # family-wise error rate of the pairs that may stand in for others
 MAX_LAG = 6
 
@@ -34,6 +35,7 @@ def nearest_in_time(field: Field, pairs: Pairs) -> Pairs:
         return pairs
     pairs = pairs[~_skips_a_step(field, agreement.abs(), pairs)]
     pairs = pairs[~_same_wave(pairs, len(agreement))]
+    pairs = pairs[np.argsort(-np.abs(pairs.weight), kind="stable")]
     return replace(pairs, lag=_lags(field, pairs))
 
 
@@ -43,7 +45,7 @@ def _certain(pairs: Pairs, n_genes: int) -> NDArray[np.bool_]:
 
 def _agreement(field: Field) -> Tensor:
     """Correlate the genes across the edges, where each cell's own noise drops out."""
-    across = field.here.T @ field.near(field.here) / field.n
+    across = field.here.T @ field.neighbours.near(field.here) / field.n
     spread = across.diagonal().clamp_min(field.n**-0.5).sqrt()
     return (across + across.T) / 2 / torch.outer(spread, spread)
 
@@ -65,7 +67,7 @@ def _lags(field: Field, pairs: Pairs) -> NDArray[np.intp]:
     here = earlier = field.here[:, genes]
     match = []
     for _ in range(MAX_LAG):
-        earlier = field.mean(earlier)
+        earlier = field.neighbours.mean(earlier)
         match.append((unit(earlier).T @ here)[index[0], index[1]].abs())
     return torch.stack(match).argmax(0).cpu().numpy() + 1
 
@@ -85,13 +87,11 @@ def _skips_a_step(field: Field, closeness: Tensor, pairs: Pairs) -> NDArray[np.b
 
 
 def _same_wave(pairs: Pairs, n_genes: int) -> NDArray[np.bool_]:
-    """Mark opposing pairs that a chain of certain rising pairs already puts in order.
+    """Mark the pairs with no direction whose genes a chain of certain, directed pairs already joins.
 
-    An early gene fades while a late one rises. That is the wave moving on, not the late gene repressing.
+    An early gene fades while a late one rises. That is the wave moving on, and no news.
     """
-    rising = pairs.directed & (pairs.weight > 0)
-    chain = rising & _certain(pairs, n_genes)
-    links = sparse.csr_array((np.ones(chain.sum()), (pairs.source[chain], pairs.sink[chain])), (n_genes, n_genes))
-    genes, ends = np.unique(np.stack([pairs.source, pairs.sink]), return_inverse=True)
-    reached = np.isfinite(csgraph.shortest_path(links[genes][:, genes], "D", unweighted=True))
-    return ~rising & (reached | reached.T)[ends[0], ends[1]]
+    chain = pairs[pairs.directed & _certain(pairs, n_genes)]
+    links = sparse.csr_array((np.ones(len(chain.z)), (chain.source, chain.sink)), (n_genes, n_genes))
+    wave = csgraph.connected_components(links, directed=False)[1]
+    return ~pairs.directed & (wave[pairs.source] == wave[pairs.sink])

@@ -76,8 +76,9 @@ def _shares(field: Field, model: _Regressions) -> Tensor:
         for y in (field.adjusted(sinks), field.here[:, sinks])
     )
     active = field.tensor(np.hstack([model.rivals >= 0, np.zeros_like(model.twins, bool), model.given >= 0]))
-    left = _eliminate(gram, whole, active, n_rivals, twins=bool(model.twins.size))
-    return (left / scanned[:, :n_rivals].square().sum(2).clamp_min(1e-12)).clamp(0, 1).sqrt()
+    left = _eliminate(gram, whole, active, n_rivals, field.n**-0.5 if model.twins.size else None)
+    # A noisy rival removes only part of what it explains. A ratio of squares, applied to z, counts the loss twice.
+    return (left / scanned[:, :n_rivals].square().sum(2).clamp_min(1e-12)).clamp(0, 1)
 
 
 def _regressors(field: Field, genes: Tensor, lag: int) -> Tensor:
@@ -99,20 +100,21 @@ def _wald(gram: Tensor, cross: Tensor, active: Tensor) -> Tensor:
     return (beta * (inverse(blocks, 0) @ beta)).sum((2, 3)) / unexplained.clamp_min(1e-3)
 
 
-def _eliminate(gram: Tensor, cross: Tensor, active: Tensor, n_rivals: int, *, twins: bool) -> Tensor:
+def _eliminate(gram: Tensor, cross: Tensor, active: Tensor, n_rivals: int, noise: float | None) -> Tensor:
     """Drop each sink's weakest rival in turn, and give what each explained when it went.
 
-    With ``twins``, group ``n_rivals + k`` is rival k's gene in the cell itself. A gene that says as much now
-    as it did before marks a shared state, and keeps nothing: its mTE is not positive.
+    With ``noise``, group ``n_rivals + k`` is rival k's gene in the cell itself. A gene that says as much now as
+    it did before marks a shared state, so what it says now beyond ``noise`` is subtracted, as in mTE.
     """
     left = torch.zeros_like(cross[:, :n_rivals, 0])
     for _ in range(n_rivals):
         wald = _wald(gram, cross, active)
         explained, weakest = torch.where(active[:, :n_rivals], wald[:, :n_rivals], torch.inf).min(1, keepdim=True)
-        if twins:
+        if noise is not None:
             twin = torch.zeros_like(active).scatter_(1, weakest + n_rivals, True)
             joint = _wald(gram, cross, active | twin)
-            explained = explained * (joint.gather(1, weakest) > joint.gather(1, weakest + n_rivals))
+            now = (joint.gather(1, weakest + n_rivals).sqrt() - noise).clamp_min(0)
+            explained = torch.minimum(explained, (joint.gather(1, weakest).sqrt() - now).clamp_min(0).square())
         left.scatter_add_(1, weakest, explained.nan_to_num(0, 0))
         active = active.scatter(1, weakest, False)
     return left

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from .algebra import runs
 from .graph import FOLDS
 
 if TYPE_CHECKING:
@@ -26,8 +27,9 @@ def null_variance(dof: float) -> float:
 
 def broad_scale(z: Tensor, dim: tuple[int, ...]) -> Tensor:
     """Measure by how much the bulk of ``z`` along ``dim`` is wider than a standard normal, beyond chance."""
-    bulk = z.abs().movedim(dim, tuple(range(-len(dim), 0))).flatten(-len(dim))
-    spread = bulk.median(-1).values / NORMAL_MAD
+    bulk = z.movedim(dim, tuple(range(-len(dim), 0))).flatten(-len(dim))
+    bulk = bulk[..., :: bulk.shape[-1] // 1500 + 1]
+    spread = bulk.abs().median(-1).values / NORMAL_MAD
     return (spread * max(1 - 2 / bulk.shape[-1] ** 0.5, 0)).clamp_min(1)
 
 
@@ -78,7 +80,7 @@ class Scan:
         self._product, self._variance = (torch.zeros(shape, device=field.device) for _ in range(2))
         self._same_cell = torch.zeros((p, p) if field.kind == "space" else (), device=field.device)
         self._smoothness = torch.zeros(p, device=field.device)
-        self._reach = field.reach
+        self._reach = field.neighbours.reach
         #: Signed z of the first tile without each fold, for starting the network that never sees that fold.
         self.training = torch.zeros((FOLDS, p, p), device=field.device)
         self.add(field, fold)
@@ -86,11 +88,11 @@ class Scan:
     def add(self, field: Field, fold: Tensor | None = None) -> None:
         """Add a tile."""
         here, squares = field.here, field.here.square()
-        smoothness = torch.cat([field.smoothness(here[:, genes]) for genes in field.chunks()])
+        smoothness = field.smoothness
         groups = [slice(None)] if fold is None else [torch.nonzero(fold == k)[:, 0] for k in range(FOLDS)]
         parts = [here[cells] for cells in groups]
         for lag in range(field.n_lags):
-            for genes in field.chunks():
+            for genes in runs(field.here):
                 curves = field.exposures(genes, lag + 1)
                 products = torch.stack([
                     torch.stack([curve[cells].T @ part for curve in curves])

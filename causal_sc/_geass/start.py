@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from .algebra import leading_axes
 
 NOISE_Z = 2.0
-TOGETHER_Z = 3.3
+POOL_GENES = 32
 CEILING_Z = 5.0  # one strong pair must not outrank the many weak ones of a module
 
 
@@ -39,17 +40,22 @@ class Start:
     axes: Tensor
 
 
-def pooled(z: Tensor, within: Tensor, n: int) -> Tensor:
-    """Let each gene borrow evidence from the genes that it goes with ``within`` a cell, where that adds any.
+def pool_(z: Tensor, within: Tensor, n: int) -> None:
+    """Let each gene borrow evidence from the genes that it goes with ``within`` a cell, in place.
 
     A module's sinks share their response, which shows in one cell more plainly than any one link across cells.
     Two genes that go together are no start for a pair, as mTE discounts them.
     """
-    together = within.abs() * n**0.5 > TOGETHER_Z
-    pool = within.sign() * together
-    pool /= (pool * (within @ pool)).sum(0).clamp_min(1e-6).sqrt()
-    shared = (z * ~together) @ pool * ~together
-    return torch.where(shared.abs() > z.abs(), shared, z)
+    n_genes = len(within)
+    together = within.abs() * n**0.5 > max((2 * math.log(n_genes)) ** 0.5, 3)
+    partners = within.abs().topk(min(POOL_GENES, n_genes)).indices
+    weights = within.gather(1, partners).sign() * together.gather(1, partners)
+    spread = weights[:, None] @ within[partners[..., None], partners[:, None]] @ weights[..., None]
+    weights /= spread[:, 0].clamp_min(1e-6).sqrt()
+    for own in z:
+        table = own.masked_fill(together, 0).T.contiguous()
+        shared = torch.nn.functional.embedding_bag(partners, table, mode="sum", per_sample_weights=weights).T
+        torch.where((shared.abs() > own.abs()) & ~together, shared, own, out=own)
 
 
 def start_from(z: Tensor, n_genes: int, width: int) -> Start:

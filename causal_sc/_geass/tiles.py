@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .algebra import unit
-from .field import Confounders, Field
+from .algebra import runs, unit
+from .confounders import Confounders
+from .field import Field
+from .neighbours import Neighbours
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -59,14 +61,14 @@ class Source:
     def field(self, tile: Tile, x: Tensor, confounders: Confounders | None = None) -> Field:
         """Adjust a tile's values, which are overwritten, finding its confounders unless they are given."""
         known = self._known(tile, x) if confounders is None else confounders.known
-        x -= x.mean(0)
-        x /= x.abs().amax(0).clamp_min(1e-30)
-        level = unit(x, 1e-6)
+        level = x
+        for genes in runs(x):
+            centred = x[:, genes] - x[:, genes].mean(0)
+            level[:, genes] = unit(centred / centred.abs().amax(0).clamp_min(1e-30), 1e-6)
+        neighbours = Neighbours(self.links.among(tile.cells), self.device, contrast=self.adjust)
         if confounders is None and self.adjust:
-            confounders = Confounders.estimate(level, known, broad=self.links.kind != "flow")
-        elif confounders is None:
-            confounders = Confounders(known, level[:, :0], level[:0])
-        return Field(level, self.links.among(tile.cells), confounders, contrast=self.adjust)
+            confounders = Confounders.estimate(level, known, neighbours)
+        return Field(level, neighbours, confounders or Confounders(known, level[:, :0], level[:0]))
 
     def _known(self, tile: Tile, x: Tensor) -> Tensor:
         columns = [torch.as_tensor(self.design[tile.cells], device=self.device)]

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from causal_sc._runtime import progress, require_finite
+from causal_sc._runtime import Adam, progress, require_finite
 
+from .neighbours import Neighbours
 from .network import Gates, Mlp, Network
 from .scan import null_variance
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 WIDTH = 12
 CHECK_EVERY = 15
-MAX_STEPS = 600
+MAX_STEPS = 900
 RATE, GATE_RATE = 0.01, 0.08
 HALF_LIFE = 25
 BATCH_CELLS = 3000
@@ -45,23 +46,13 @@ class Trained:
         return field.here[:, self.genes].transpose(0, 1).contiguous()
 
 
-def seen(field: Field, x: Tensor) -> Tensor:
-    """Apply the paper's W: what each cell sees of ``x``, with a track's lags side by side."""
-    if field.kind != "track":
-        return field.local(field.gather(x))
-    past = [x]
-    for _ in range(field.n_lags):
-        past.append(field.gather(past[-1]))
-    return torch.cat(past[1:], -1)
-
-
 def build(field: Field, starts: list[Start], stream: torch.Generator, *, informed: bool) -> Network:
     """Set up one copy for each start. Unless ``informed``, it gives only the sides, as in the paper."""
     here, axes = torch.stack([start.here for start in starts]), torch.stack([start.axes for start in starts])
     noise = torch.randn((2, *axes.shape), generator=stream, device=field.device) / axes.shape[1] ** 0.5
     f, g = torch.stack([here, ~here])[..., None] * (axes + 0.1 * noise) if informed else noise
     gates = Gates(torch.full_like(axes[..., 0], 0.5), 0.5 + (here.float() - 0.5) * (3 if informed else 0.5))
-    spread = seen(field, field.here[:, starts[0].genes]).std().clamp_min(1e-6)
+    spread = field.neighbours.seen(field.here[:, starts[0].genes]).std().clamp_min(1e-6)
     through = torch.eye(WIDTH, device=field.device).repeat(len(starts), field.n_lags, 1) / spread
     # Reversing a flow negates W g. An odd h then turns round too, so it cannot profit from mere similarity.
     return Network(gates, Mlp(f, stream), Mlp(g, stream), Mlp(through, stream, bias=field.kind != "flow"))
@@ -89,7 +80,10 @@ def train(
     network = build(field, starts, stream, informed=informed)
     genes = torch.stack([start.genes for start in starts])
     batches = itertools.cycle(_batches(field, genes, rows))
-    gates, step = network.gates, _Adam(network, half_life=HALF_LIFE * (1 if informed else 8))
+    # From random weights the gates must wait for the networks, or the penalty closes them all.
+    slower, gates = 1 if informed else 8, network.gates
+    rates = [GATE_RATE / slower if part is gates.mu else RATE for part in network.parameters()]
+    step = Adam(list(network.parameters()), rates, half_life=HALF_LIFE * slower)
     history, previous, converged = [], None, False
     with progress(MAX_STEPS, "GEASS network") as bar:
         while len(history) < MAX_STEPS and not converged:
@@ -102,7 +96,7 @@ def train(
                 history.append(torch.stack([information, n_open, loss]).detach().mean(1))
             loss, chosen = torch.stack(history[-CHECK_EVERY:])[:, 2].mean(), gates.mu[0].detach() > 0.5
             require_finite(loss, "The GEASS network")
-            if previous is not None:
+            if previous is not None and len(history) >= 2 * HALF_LIFE * slower:
                 settled = (chosen != previous[1]).sum() <= 0.02 * chosen.sum() + len(starts)
                 converged = bool(settled & (previous[0] - loss < 0.02 * loss.abs() + 3 * penalty))
             previous = loss, chosen
@@ -116,27 +110,7 @@ def _batches(field: Field, genes: Tensor, rows: Tensor) -> Iterator[tuple[Tensor
     """Yield runs of whole patches, so that a step costs the same however many cells there are."""
     size = -(-field.n // max(round(field.n / BATCH_CELLS), 1))
     for first in range(0, field.n, size):
-        part, used = field.part(slice(first, first + size)), rows[:, first : first + size]
-        x = part.here[:, genes].transpose(0, 1).contiguous()
-        yield x, partial(seen, part), used / used.sum(1, keepdim=True).clamp_min(1)
-
-
-class _Adam:
-    """Adam on one flat vector. Importing ``torch.optim`` takes longer than a small fit."""
-
-    def __init__(self, network: Network, half_life: int) -> None:
-        self._decay = 0.5 ** (1 / half_life)
-        self._parameters = list(network.parameters())
-        rates = [torch.full_like(p, GATE_RATE if p is network.gates.mu else RATE) for p in self._parameters]
-        self._rate = torch.nn.utils.parameters_to_vector(rates)
-        self._values = torch.nn.utils.parameters_to_vector(self._parameters).detach()
-        torch.nn.utils.vector_to_parameters(self._values, self._parameters)
-        self._mean, self._square, self._count = torch.zeros_like(self._rate), torch.zeros_like(self._rate), 0
-
-    def __call__(self, loss: Tensor) -> None:
-        gradient = torch.cat([part.flatten() for part in torch.autograd.grad(loss, self._parameters)])
-        self._count += 1
-        self._mean.lerp_(gradient, 0.2)
-        self._square.lerp_(gradient.square(), 0.02)
-        spread = (self._square / (1 - 0.98**self._count)).sqrt() + 1e-8
-        self._values -= self._rate * self._mean / spread * (self._decay**self._count / (1 - 0.8**self._count))
+        cells, whole = slice(first, first + size), field.neighbours
+        part = Neighbours(whole.links.among(np.arange(field.n)[cells]), field.device, contrast=whole.contrast)
+        x, used = field.here[cells][:, genes].transpose(0, 1).contiguous(), rows[:, cells]
+        yield x, part.seen, used / used.sum(1, keepdim=True).clamp_min(1)

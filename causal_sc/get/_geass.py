@@ -19,7 +19,10 @@ MAX_PAIRS = 50  # a module's strongest pairs stand for it
 
 
 def _labels(adata: AnnData, name: str, argument: str) -> pd.Categorical:
-    return as_text(column(adata, "obs", name, argument)).remove_unused_categories()
+    values = column(adata, "obs", name, argument)
+    labels = as_text(values).remove_unused_categories()
+    own_order = values.reset_index(drop=True).astype("category").cat.codes.groupby(labels.codes).min()
+    return labels.reorder_categories(labels.categories[own_order.sort_values(kind="stable").index])
 
 
 def strength(
@@ -128,7 +131,7 @@ def senders(
     return pd.DataFrame(table, types.categories.rename("sender"), types.categories.rename("receiver"))
 
 
-def by_sample(adata: AnnData, sample_key: str, *, key: str = "geass") -> pd.DataFrame:
+def by_sample(adata: AnnData, sample_key: str, *, n_pairs: int | None = None, key: str = "geass") -> pd.DataFrame:
     """Give each called pair's effect in each sample.
 
     Parameters
@@ -137,6 +140,8 @@ def by_sample(adata: AnnData, sample_key: str, *, key: str = "geass") -> pd.Data
         Holds a result of :func:`~causal_sc.tl.geass`.
     sample_key
         The ``obs`` column of samples.
+    n_pairs
+        Use only this many of the best pairs.
     key
         The result's name.
 
@@ -147,15 +152,13 @@ def by_sample(adata: AnnData, sample_key: str, *, key: str = "geass") -> pd.Data
     """
     responses, samples = Responses(adata, key), _labels(adata, sample_key, "sample_key")
     codes, names = samples.codes.astype(np.intp), samples.categories
-    n_cells = np.bincount(codes)
-    effects = np.zeros((len(responses.called), len(names)))
-    for row, pair in enumerate(responses.each(responses.called)):
+    n_cells, pairs = np.bincount(codes), responses.called[:n_pairs]
+    effects = np.zeros((len(pairs), len(names)))
+    for row, pair in enumerate(responses.each(pairs)):
         x, y = pair.fitted, pair.observed
         mx, my, xx, yy, xy = (np.bincount(codes, values) / n_cells for values in (x, y, x * x, y * y, x * y))
         effects[row] = np.sign(pair.weight) * (xy - mx * my) / np.sqrt(np.maximum((xx - mx**2) * (yy - my**2), 1e-12))
-    table = responses.called[["source", "target"]].merge(
-        pd.DataFrame({"sample": names, "n_cells": n_cells}), how="cross"
-    )
+    table = pairs[["source", "target"]].merge(pd.DataFrame({"sample": names, "n_cells": n_cells}), how="cross")
     return table.assign(effect=effects.ravel())
 
 

@@ -51,7 +51,7 @@ class Responses:
         self._level, self._observed = (
             np.asarray(in_memory(adata.obsm[f"{key}_{part}"])) for part in ("level", "response")
         )
-        self._is_track = result["graph"]["kind"] == "track"
+        self._kind = result["graph"]["kind"]
         self.graph = sparse.csr_array(in_memory(adata.obsp[f"{key}_graph"]), dtype=np.float32, copy=True)
         self.graph.data /= np.repeat(self.graph.sum(1), np.diff(self.graph.indptr))
         edges = result["edges"].astype({"source": object, "target": object})
@@ -71,11 +71,18 @@ class Responses:
         """Fit the pairs one by one, with the curves of the scan where it found a bend and a line elsewhere."""
         step = len(self._level) // FIT_CELLS + 1
         for pair in pairs.to_dict("records"):
-            sent = np.ascontiguousarray(self._level[:, self._genes.get_loc(pair["source"])])
-            for _ in range(pair["lag"] - 1 if self._is_track else 0):
+            source, target = self._genes.get_indexer([pair["source"], pair["target"]])
+            sent, observed = (
+                np.ascontiguousarray(self._level[:, source]),
+                np.ascontiguousarray(self._observed[:, target]),
+            )
+            for _ in range(pair["lag"] - 1 if self._kind == "track" else 0):
                 sent = self.graph @ sent
-            exposure = _unit(self.graph @ sent)
-            observed = np.ascontiguousarray(self._observed[:, self._genes.get_loc(pair["target"])])
+            # The exposure loses what the sink lost, or that part would bend the curve.
+            exposure = _unit(self.graph @ (self._observed[:, source] if self._kind == "space" else sent))
+            if self._kind == "flow":  # a gene's drift also follows its own level, as it decays
+                own = _unit(self.graph @ self._level[:, target])
+                exposure, observed = (_unit(x - own * (own @ x) / len(own)) for x in (exposure, observed))
             if pair["curved"]:
                 curves = np.stack([exposure, _unit(np.exp(-(exposure**2) / 3))])
                 fitted = np.linalg.lstsq(curves[:, ::step].T, observed[::step])[0] @ curves

@@ -11,6 +11,7 @@ import numpy as np
 from causal_sc._inputs.covariates import read_covariates
 from causal_sc._inputs.expression import read_expression
 from causal_sc._inputs.graphs import read_graph
+from causal_sc._inputs.slots import require_free_key
 from causal_sc._results import write
 
 from ._geass_slots import slots_of
@@ -98,7 +99,7 @@ def geass(
     ``var["geass_source"]``, ``var["geass_sink"]``
         The selected genes. A gene inside a chain, or in a pair with no direction, is both.
     ``var["geass_score"]``
-        The gene's strongest evidence, as a z value.
+        The z of the gene's best pair or, along a flow, its level's best correlation with another gene's drift.
     ``var["geass_module"]``
         The gene's module, from 0 for the strongest; -1 for none.
     ``var["geass_gate"]``
@@ -122,6 +123,7 @@ def geass(
     >>> pairs = csc.get.edges(adata, "geass")
     """
     _check(fdr, n_genes, stages, objective, penalty)
+    require_free_key(adata, key_added)
     from causal_sc._geass.fit import fit
     from causal_sc._geass.graph import Links
     from causal_sc._geass.tiles import Source

@@ -1,0 +1,76 @@
+"""Finding the hidden cell states that many genes share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+from scipy import special
+from torch import Tensor
+
+from .algebra import curves, eigen, leading_axes, orthonormal, runs, unit, without
+
+if TYPE_CHECKING:
+    from .neighbours import Neighbours
+
+MAX_FACTORS = 30
+CELLS_PER_FACTOR = 30
+BROAD_GENES = 8  # a factor carried by fewer genes may be an interaction, so it stays in the data
+RESPONSIVE = 0.15  # correlation with one gene's exposure, beyond noise, that makes a factor a response
+
+
+@dataclass(frozen=True)
+class Confounders:
+    """What describes a cell besides its interactions: ``known`` columns, and hidden ``factors`` (cells by k).
+
+    ``factors @ loadings`` is what to subtract from the genes.
+    """
+
+    known: Tensor
+    factors: Tensor
+    loadings: Tensor
+
+    @classmethod
+    def estimate(cls, x: Tensor, known: Tensor, neighbours: Neighbours) -> Confounders:
+        """Find the broad principal components that ``known`` leaves in ``x``. Along a flow, keep all of them."""
+        (n, p), basis = x.shape, orthonormal(known)
+        rest = torch.cat([unit(without(x[:, genes], basis)) for genes in runs(x)], 1)
+        values, vectors = leading_axes(rest.T @ rest / n, max(min(MAX_FACTORS, n // CELLS_PER_FACTOR), 1))
+        if neighbours.kind == "flow":
+            return cls(known, unit(rest @ vectors), vectors.T * 0)
+        noise_edge = 1.05 * (1 + (p / n) ** 0.5) ** 2
+        broad = 1 / vectors.pow(4).sum(0) >= min(BROAD_GENES, max(p / 5, 4))
+        factors = unit(rest @ vectors[:, broad & (values > noise_edge)])
+        if factors.shape[1]:
+            factors = _unresponsive(factors, rest, neighbours)
+        loadings = factors.T @ rest / n
+        values, turn = eigen(loadings @ loadings.T)
+        # A factor is shrunk, not projected out: a module's sinks form a weak factor, and must stay visible.
+        return cls(known, factors @ turn, (1 - 1 / values.clamp_min(1))[:, None] * (turn.T @ loadings))
+
+    def of(self, genes: Tensor) -> Confounders:
+        """Keep the loadings of these genes."""
+        return Confounders(self.known, self.factors, self.loadings[:, genes])
+
+
+def _unresponsive(factors: Tensor, x: Tensor, neighbours: Neighbours) -> Tensor:
+    """Drop the mixes of ``factors`` that answer to one gene in the neighbours.
+
+    Such a mix is a programme which that gene switches on, and no confounder. Only the part of a gene that is
+    its own counts, since a marker of a factor would predict the factor anyway.
+    """
+    (n, k), parts = factors.shape, []
+    basis = factors / n**0.5
+    for genes in runs(x):
+        own = unit(without(x[:, genes], basis))
+        for lag in range(neighbours.n_lags):
+            seen = unit(neighbours.gather(own, lag + 1))
+            parts += [unit(neighbours.local(curve)).T @ factors / n for curve in curves(seen)]
+    r = torch.cat(parts)
+    limit = RESPONSIVE**2 + float(special.chdtri(k, 1e-3 / len(r))) / n
+    kept = torch.eye(k, device=x.device)
+    while kept.shape[1] and (best := (r @ kept).square().sum(1).max(0)).values > limit:
+        direction = r[best.indices] @ kept
+        kept = kept @ eigen(torch.outer(direction, direction))[1][:, 1:]
+    return factors @ kept
