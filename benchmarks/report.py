@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from .suites import CURVES, FOLLOW_UP_TARGET, OURS, SUITES
 
@@ -66,7 +67,7 @@ def _number(row: Row, name: str, decimals: int = 2) -> str:
 def _seconds(row: Row) -> str:
     if "seconds" not in row:
         return "failed"
-    text = _number(row, "seconds", 2 if row["seconds"] < 10 else 0)
+    text = _number(row, "seconds", 3 if row["seconds"] < 0.1 else 2 if row["seconds"] < 10 else 0)
     return text if row["status"] == "finished" else f"{text}, {row['status']}"
 
 
@@ -190,10 +191,11 @@ def _draw(machines: dict[str, dict[str, Row]]) -> Figure:
             (legend[machine],) = ax.plot(x, y, "o-", color=f"C{position}")
             for row in rows:
                 point = row[axis], row["seconds"]
-                ax.annotate(_seconds(row), point, (0, 6), textcoords="offset points", ha="center", fontsize=8)
+                ax.annotate(_seconds(row), point, (-3, 5), textcoords="offset points", ha="right", fontsize=8)
             ax.set_xticks(x, [f"{size:,}" for size in x])
-            ax.set_title(f"tl.{tool}, {rows[0][fixed]:,} {fixed}")
+            ax.set_title(f"tl.{tool}, {'about ' * (len({row[fixed] for row in rows}) > 1)}{rows[0][fixed]:,} {fixed}")
         ax.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
+        ax.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
         ax.yaxis.set_major_formatter("{x:g}")
         ax.tick_params(axis="y", which="minor", labelleft=False)
         ax.margins(0.12)

@@ -117,9 +117,9 @@ _LARGE = [
     (screen(1_000_000, 2000, backed=True), 900, 6),
 ]
 CURVES = {
-    ("geass", "cells"): [tissue(n, 200) for n in (5000, 15_000, 50_000)],
+    ("geass", "cells"): [tissue(n, 200) for n in (5000, 50_000, 500_000)],
     ("geass", "genes"): [tissue(5000, n) for n in (200, 600, 2000)],
-    ("nodags", "cells"): [screen(n, 50) for n in (10_000, 30_000, 100_000)],
+    ("nodags", "cells"): [screen(n, 50) for n in (10_000, 100_000, 1_000_000)],
     ("nodags", "genes"): [screen(30_000, n) for n in (50, 150, 500)],
 }
 FOLLOW_UP_TARGET = 3

@@ -38,21 +38,24 @@ def llc(data: Arrays, _device: str) -> Answer:
     """Solve the linear equations between total and direct effects, and judge each edge by a bootstrap.
 
     Total effects are covariances with the target under hard interventions, and mean shifts under soft ones.
+    The ridge penalty is the size of their sampling noise.
     """
     x, target = data["x"], data["target"]
     products = x * x[np.arange(len(x)), target, None]
 
-    def direct_effects(weights: NDArray) -> NDArray:
+    def total_effects(weights: NDArray) -> NDArray:
         mean = _group_means(x, target, weights)
-        total = mean[1:] - mean[0]
         if data["hard"]:
-            total = _group_means(products, target, weights)[1:] - np.diag(mean[1:])[:, None] * mean[1:]
-        inverse = np.linalg.inv(total)
-        return np.eye(len(total)) - inverse / np.diag(inverse)
+            return _group_means(products, target, weights)[1:] - np.diag(mean[1:])[:, None] * mean[1:]
+        return mean[1:] - mean[0]
 
+    n_cells, n_genes = x.shape
     rng = np.random.default_rng(0)
-    spread = np.std([direct_effects(rng.exponential(size=len(x))) for _ in range(50)], axis=0)
-    z = direct_effects(np.ones(len(x))) / np.maximum(spread, 1e-12)
+    total = np.stack([total_effects(weights) for weights in (np.ones(n_cells), *rng.exponential(size=(50, n_cells)))])
+    ridge = n_genes * total[1:].var(axis=0).mean() * np.eye(n_genes)
+    inverse = np.linalg.solve(total.mT @ total + ridge, total.mT)
+    direct = np.eye(n_genes) - inverse / inverse.diagonal(axis1=1, axis2=2)[:, None]
+    z = direct[0] / np.maximum(direct[1:].std(axis=0), 1e-12)
     return abs(z), significant(z)
 
 
