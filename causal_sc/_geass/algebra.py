@@ -67,7 +67,7 @@ def unit(x: Tensor, floor: float = FLAT) -> Tensor:
 
 def runs(x: Tensor) -> list[slice]:
     """Split the columns into runs that keep temporaries small."""
-    step = max(RUN_VALUES // len(x), 128)
+    step = max(RUN_VALUES // max(len(x), 4 * x.shape[1]), 128)
     return [slice(start, start + step) for start in range(0, x.shape[1], step)]
 
 

@@ -39,7 +39,9 @@ def shortlist(field: Field, scores: PairScores, members: Membership | None, fdr:
     """
     p = len(scores.z)
     top = scores.z.flatten().topk(min(p * (p - 1), MAX_PAIRS))
-    hopeful = step_up(tail(top.values.cpu().numpy(), scores.n_curves), p * (p - 1) * field.n_lags) <= fdr
+    p_values, n_tests = tail(top.values.cpu().numpy(), scores.n_curves), p * (p - 1) * field.n_lags
+    # Along a trajectory nearly every two genes lead or lag a little, and a step-up would list them all.
+    hopeful = (p_values * n_tests / 2 if field.kind == "flow" else step_up(p_values, n_tests)) <= fdr
     codes = top.indices[: hopeful.sum() + RUNNERS_UP].cpu().numpy()
     member_codes, member_q = codes[:0], np.ones(0)
     if members is not None:
@@ -54,14 +56,14 @@ def shortlist(field: Field, scores: PairScores, members: Membership | None, fdr:
     np.minimum.at(q_module, np.searchsorted(codes, member_codes), member_q)
     at = field.tensor(codes)
     z, bend, weight, lag = (m.flatten()[at].cpu().numpy() for m in (scores.z, scores.bend, scores.weight, scores.lag))
-    pairs = Pairs(codes // p, codes % p, z, bend, weight, lag, np.ones(len(z), bool), q_module)
+    pairs = Pairs(codes // p, codes % p, z, bend, weight, lag.astype(np.intp), np.ones(len(z), bool), q_module)
     return pairs[np.argsort(-z, kind="stable")]
 
 
-def resolve(field: Field, scores: PairScores, pairs: Pairs, *, discount: bool) -> Pairs:
+def resolve(field: Field, scores: PairScores, pairs: Pairs, fdr: float, *, discount: bool) -> Pairs:
     """Orient the pairs, and leave each the evidence that other pairs do not explain."""
     if field.kind == "flow":
-        return nearest_in_time(field, pairs)
+        return nearest_in_time(field, pairs, fdr)
     share = surviving_share(field, pairs, discount=discount)
     if field.kind == "space":
         first, couple = pairs.couples()

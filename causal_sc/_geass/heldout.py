@@ -13,9 +13,9 @@ from torch import Tensor
 from causal_sc._stats import step_up, tail
 
 from .algebra import eigen, inverse, runs, unit, without
+from .calibration import LEFTOVER, beyond_bulk, beyond_shared_state, broad_scale, inflation
 from .information import covariance_of
 from .network import RIDGE
-from .scan import LEFTOVER, beyond_shared_state, broad_scale
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -96,9 +96,9 @@ class _Tester:
                 field.neighbours.reach,
                 field.n,
             )
-        robust = (x.square().T @ y.square() / n).clamp_min(1) * (1 + torch.outer(shared, smoothness))
+        spread = inflation(x, y.square(), shared, smoothness)
         # Leftover confounding repeats in every fold, so each fold carries the floor of the whole tile.
-        return r * (field.n / n * (robust / field.dof + LEFTOVER**2)).rsqrt()
+        return r * (field.n / n * (spread / field.dof + LEFTOVER**2)).rsqrt()
 
 
 def _sent(field: Field, candidates: Tensor, causes: Tensor) -> Tensor:
@@ -132,7 +132,7 @@ def confirm(field: Field, trained: Trained, fold: Tensor, level: float, *, disco
         around.append(test(exposures, field.here, effects).T)
     if 2 * len(here) <= len(f):
         return None
-    z_here, z_around = (z / broad_scale(z, (1,))[:, None] for z in (torch.cat(here), torch.cat(around)))
+    z_here, z_around = (beyond_bulk(z) / broad_scale(z) for z in (torch.cat(here), torch.cat(around)))
     z_around = z_around.view(-1, field.n_lags, p)
     best_lag = z_around.square().sum(0, keepdim=True).argmax(1, keepdim=True)
     members = Membership(z_here.cpu().numpy(), z_around.take_along_dim(best_lag, 1)[:, 0].cpu().numpy(), field.n_lags)

@@ -14,6 +14,7 @@ from torch import Tensor
 from causal_sc._stats import tail
 
 from .algebra import unit
+from .pairs import place_in_group
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -21,26 +22,26 @@ if TYPE_CHECKING:
     from .field import Field
     from .pairs import Pairs
 
-MIN_AGREEMENT = 0.6
-CERTAIN = 0.01  # family-wise error rate of the pairs that may stand in for others
+TOGETHER, OPPOSED = 0.3, -0.6  # genes oppose each other mildly just by being on at different times
+PAIRS_PER_GENE = 3
 MAX_LAG = 6
 
 
-def nearest_in_time(field: Field, pairs: Pairs) -> Pairs:
-    """Orient ``pairs``, which list the drifting gene first, and drop those that others imply."""
+def nearest_in_time(field: Field, pairs: Pairs, level: float) -> Pairs:
+    """Orient ``pairs``, which list the drifting gene first, and drop those that others imply.
+
+    Only pairs that are certain, at the family-wise error rate ``level``, stand in for others.
+    """
     agreement = _agreement(field)
     pairs = _oriented(pairs, agreement.cpu().numpy()[pairs.source, pairs.sink])
     pairs = pairs[np.sort(pairs.couples()[0])]
     if not len(pairs.z):
         return pairs
-    pairs = pairs[~_skips_a_step(field, agreement.abs(), pairs)]
-    pairs = pairs[~_same_wave(pairs, len(agreement))]
+    certain = pairs[tail(pairs.z, 1) * len(agreement) * (len(agreement) - 1) / 2 <= level]
+    pairs = pairs[~_skips_a_step(field, agreement.abs(), pairs, certain) & ~_same_wave(pairs, certain, len(agreement))]
+    pairs = _few_each(pairs, agreement.abs().cpu().numpy()[pairs.source, pairs.sink], certain.z.min(initial=np.inf))
     pairs = pairs[np.argsort(-np.abs(pairs.weight), kind="stable")]
     return replace(pairs, lag=_lags(field, pairs))
-
-
-def _certain(pairs: Pairs, n_genes: int) -> NDArray[np.bool_]:
-    return tail(pairs.z, 1) * n_genes**2 < CERTAIN
 
 
 def _agreement(field: Field) -> Tensor:
@@ -56,15 +57,16 @@ def _oriented(pairs: Pairs, together: NDArray[np.float32]) -> Pairs:
     "a raises b" and "b lowers a" trace the same loop. They differ in whether the two genes go ``together`` or
     oppose each other, so a pair that does neither has no direction.
     """
-    support = together * np.sign(pairs.weight)
-    turned = replace(pairs, source=pairs.sink, sink=pairs.source, directed=support >= MIN_AGREEMENT)
-    return turned[support > -MIN_AGREEMENT]
+    directed = (together >= TOGETHER) | (together <= OPPOSED)
+    turned = replace(pairs, source=pairs.sink, sink=pairs.source, directed=directed)
+    return turned[~directed | (together * pairs.weight > 0)]
 
 
 def _lags(field: Field, pairs: Pairs) -> NDArray[np.intp]:
     """Give the number of steps along the flow at which each source best matches its sink."""
     genes, index = field.tensor(np.stack([pairs.source, pairs.sink])).unique(return_inverse=True)
-    here = earlier = field.here[:, genes]
+    # Smoothed first, or every further step would gain by averaging out noise.
+    here = earlier = field.neighbours.near(field.here[:, genes])
     match = []
     for _ in range(MAX_LAG):
         earlier = field.neighbours.mean(earlier)
@@ -72,26 +74,33 @@ def _lags(field: Field, pairs: Pairs) -> NDArray[np.intp]:
     return torch.stack(match).argmax(0).cpu().numpy() + 1
 
 
-def _skips_a_step(field: Field, closeness: Tensor, pairs: Pairs) -> NDArray[np.bool_]:
+def _skips_a_step(field: Field, closeness: Tensor, pairs: Pairs, certain: Pairs) -> NDArray[np.bool_]:
     """Mark the pairs that have a gene between them, tied to both by certain pairs.
 
     Genes on one trajectory are functions of each other, so regression cannot single out a parent. What can be
     told is their order, and the pairs of nearest genes say it most briefly.
     """
-    source, sink, certain = map(field.tensor, (pairs.source, pairs.sink, _certain(pairs, len(closeness))))
+    source, sink, start, end = map(field.tensor, (pairs.source, pairs.sink, certain.source, certain.sink))
     tie = torch.zeros_like(closeness)
-    tie[source[certain], sink[certain]] = closeness[source[certain], sink[certain]]
+    tie[start, end] = closeness[start, end]
     tie = torch.maximum(tie, tie.T)
     detour = [torch.minimum(tie[a], tie[b]).amax(1) for a, b in torch.stack([source, sink]).split(4096, 1)]
     return (torch.cat(detour) > closeness[source, sink]).cpu().numpy()
 
 
-def _same_wave(pairs: Pairs, n_genes: int) -> NDArray[np.bool_]:
+def _same_wave(pairs: Pairs, certain: Pairs, n_genes: int) -> NDArray[np.bool_]:
     """Mark the pairs with no direction whose genes a chain of certain, directed pairs already joins.
 
     An early gene fades while a late one rises. That is the wave moving on, and no news.
     """
-    chain = pairs[pairs.directed & _certain(pairs, n_genes)]
+    chain = certain[certain.directed]
     links = sparse.csr_array((np.ones(len(chain.z)), (chain.source, chain.sink)), (n_genes, n_genes))
     wave = csgraph.connected_components(links, directed=False)[1]
     return ~pairs.directed & (wave[pairs.source] == wave[pairs.sink])
+
+
+def _few_each(pairs: Pairs, closeness: NDArray[np.float32], certain_z: float) -> Pairs:
+    """Keep each gene's nearest pairs, the certain ones first. Two waves of genes would otherwise pair all with all."""
+    pairs = pairs[np.lexsort([-closeness, pairs.z < certain_z])]
+    place = place_in_group(np.column_stack([pairs.source, pairs.sink]).ravel())
+    return pairs[place.reshape(-1, 2).min(1) < PAIRS_PER_GENE]

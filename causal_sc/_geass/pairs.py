@@ -47,6 +47,14 @@ class Pairs:
         return np.unique(code, return_index=True, return_inverse=True)[1:]
 
 
+def place_in_group(group: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Count, for each entry, the earlier entries of its group."""
+    order = np.argsort(group, kind="stable")
+    place = np.empty_like(order)
+    place[order] = np.arange(len(group)) - np.searchsorted(group[order], group[order])
+    return place
+
+
 def modules_of(pairs: Pairs, n_genes: int) -> NDArray[np.intp]:
     """Give each gene its module's number, from 0 for the strongest, or -1 if it is in no pair.
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .algebra import inverse
+from .pairs import place_in_group
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -44,9 +45,7 @@ def surviving_share(field: Field, pairs: Pairs, *, discount: bool) -> NDArray[np
     """
     p, share = field.here.shape[1], np.zeros(len(pairs.z), np.float32)
     sinks, row = np.unique(pairs.sink, return_inverse=True)
-    order = np.argsort(row, kind="stable")
-    place = np.empty_like(order)
-    place[order] = np.arange(len(row)) - np.searchsorted(row[order], row[order])
+    place = place_in_group(row)
     _, best, of_source = np.unique(pairs.source, return_index=True, return_inverse=True)
     mediator = np.where(pairs.sink[best][of_source] == pairs.sink, -1, pairs.sink[best][of_source])
     own_lags = np.arange(1, field.n_lags + 1 if field.kind == "track" else 1)

@@ -2,57 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softshrink
 
 from .algebra import runs
+from .calibration import LEFTOVER, beyond_bulk, beyond_shared_state, broad_scale, inflation
 from .graph import FOLDS
 
 if TYPE_CHECKING:
     from .field import Field
 
-LEFTOVER = 0.007  # spread of the correlations that adjustment leaves behind, however many cells there are
-WITHIN_ERRORS = 1.5  # this many standard errors of a same-cell correlation are taken for noise
-BEND_NOISE = 3.0  # a bend counts towards the network's start beyond this z
-NORMAL_MAD = 0.6745
-
-
-def null_variance(dof: float) -> float:
-    """Give the variance of a null correlation: sampling error, and a floor that more cells do not lower."""
-    return 1 / max(dof, 1) + LEFTOVER**2
-
-
-def broad_scale(z: Tensor, dim: tuple[int, ...]) -> Tensor:
-    """Measure by how much the bulk of ``z`` along ``dim`` is wider than a standard normal, beyond chance."""
-    bulk = z.movedim(dim, tuple(range(-len(dim), 0))).flatten(-len(dim))
-    bulk = bulk[..., :: bulk.shape[-1] // 1500 + 1]
-    spread = bulk.abs().median(-1).values / NORMAL_MAD
-    return (spread * max(1 - 2 / bulk.shape[-1] ** 0.5, 0)).clamp_min(1)
-
-
-def dependent_variance(field: Field, exposure: Tensor, squares: Tensor, smoothness: Tensor) -> Tensor:
-    """Give the null variance of ``exposure`` against genes, as a multiple of that for independent normal cells.
-
-    Cells differ in variance and a few outliers can carry a correlation, so it is taken from the products
-    themselves. Linked cells then add to it.
-    """
-    robust = (exposure.square().T @ squares / field.n).clamp_min_(1)
-    return robust.mul_(torch.outer(field.shared_noise(exposure), smoothness).add_(1))
-
-
-def beyond_shared_state(r: Tensor, within: Tensor, smoothness: tuple[Tensor, Tensor], reach: float, n: int) -> Tensor:
-    """Shrink correlations ``r`` across the edges by what two markers of one patchy cell state could show.
-
-    Between two cells that cannot exceed their correlation ``within`` one cell, nor the geometric mean of their
-    ``smoothness``, and a mean over ``reach`` neighbours raises it by the square root. This is the second term
-    of mTE, for one pair.
-    """
-    within = (within * r.sign()).sub_(WITHIN_ERRORS / n**0.5).clamp_min_(0)
-    bound = torch.minimum(within, torch.outer(*smoothness).sqrt_()).mul_(reach**0.5)
-    return (r.abs() - bound).clamp_min_(0).copysign_(r)
+BEND_NOISE = 1.0  # most bends are noise, so they count for this much less in the network's start
 
 
 @dataclass(frozen=True)
@@ -88,51 +53,46 @@ class Scan:
     def add(self, field: Field, fold: Tensor | None = None) -> None:
         """Add a tile."""
         here, squares = field.here, field.here.square()
-        smoothness = field.smoothness
         groups = [slice(None)] if fold is None else [torch.nonzero(fold == k)[:, 0] for k in range(FOLDS)]
         parts = [here[cells] for cells in groups]
-        for lag in range(field.n_lags):
-            for genes in runs(field.here):
-                curves = field.exposures(genes, lag + 1)
-                products = torch.stack([
-                    torch.stack([curve[cells].T @ part for curve in curves])
-                    for cells, part in zip(groups, parts, strict=True)
-                ])  # fmt: skip
-                variance = torch.stack([dependent_variance(field, curve, squares, smoothness) for curve in curves])
-                self._product[lag, :, genes] += products.sum(0)
-                self._variance[lag, :, genes] += field.n * variance
+        for lag, genes in itertools.product(range(field.n_lags), runs(here)):
+            for number, curve in enumerate(field.exposures(genes, lag + 1)):
+                products = torch.stack([curve[cells].T @ part for cells, part in zip(groups, parts, strict=True)])
+                total = products.sum(0)
+                variance = inflation(curve, squares, field.shared_noise(curve), field.smoothness).mul_(field.n)
+                self._product[lag, number, genes] += total
+                self._variance[lag, number, genes] += variance
                 if fold is not None:
-                    self._keep_training(
-                        (products.sum(0) - products) * (variance * field.n * (1 - 1 / FOLDS)).rsqrt(), genes
-                    )
+                    z = (total - products).mul_(variance.mul_(1 - 1 / FOLDS).rsqrt_())
+                    z, best = softshrink(z, BEND_NOISE) if number else z, self.training[:, genes]
+                    torch.where(z.abs() > best.abs(), z, best, out=best)
         if self.kind == "space":
             self._same_cell.addmm_(here.T, here)
-        self._smoothness += field.n * smoothness
+        self._smoothness += field.n * field.smoothness
         self.n += field.n
         self.dof += field.dof
 
-    def _keep_training(self, z: Tensor, genes: slice) -> None:
-        bend = (z[:, 1:].square().sum(1) - BEND_NOISE**2).clamp_min(0)
-        signed = (z[:, 0].square() + bend).sqrt().copysign(z[:, 0])
-        self.training[:, genes] = torch.where(
-            signed.abs() > self.training[:, genes].abs(), signed, self.training[:, genes]
-        )
-
     def scores(self, *, discount: bool) -> PairScores:
-        """Turn the sums into z values. ``discount`` subtracts what a shared cell state could explain."""
+        """Turn the sums into z values, using them up. ``discount`` subtracts what a shared cell state explains."""
         r = self._product.div_(self.n)
-        error = self._variance.mul_(1 / self.n / max(self.dof, 1)).add_(LEFTOVER**2).sqrt_()
-        z = r / error
+        error = self._variance.mul_(1 / self.n / self.dof).add_(LEFTOVER**2).sqrt_()
+        z = torch.div(r, error, out=error)
         if self.kind == "flow":  # i before j and j after i are one statement, so it must hold read either way
-            z = torch.minimum(z.abs(), z.mT.abs()).copysign(z)
-        else:
-            by_source, by_sink = broad_scale(z, (0, 3)), broad_scale(z, (0, 2))
+            z = torch.minimum(z.abs(), z.mT.abs())
+        by_sink, smoothness = broad_scale(z.mT).amax(0, keepdim=True).mT, self._smoothness / self.n
+        best, bend, weight = (torch.empty_like(z[0, 0]) for _ in range(3))
+        lag = torch.empty_like(best, dtype=torch.int8)
+        for genes in runs(best):
+            own, line = z[:, :, genes], r[0, 0, genes]
+            if self.kind != "flow":
+                own = beyond_bulk(own) / torch.maximum(broad_scale(own), by_sink)
             if discount and self.kind == "space":
-                within, smoothness = self._same_cell.div_(self.n), self._smoothness / self.n
-                z[0, 0] = beyond_shared_state(r[0, 0], within, (smoothness,) * 2, self._reach, self.n) / error[0, 0]
-            z /= torch.maximum(by_source[:, :, None], by_sink[:, None, :])
-        z.diagonal(dim1=2, dim2=3).zero_()
-        best, lag = torch.linalg.vector_norm(z, dim=1).max(0)
-        z, r = (values.take_along_dim(lag[None, None], 0)[0] for values in (z, r))
-        weight = torch.linalg.vector_norm(r, dim=0).copysign(r[0])
-        return PairScores(best, torch.linalg.vector_norm(z[1:], dim=0), weight, lag + 1, len(z))
+                within = self._same_cell[genes] / self.n
+                left = beyond_shared_state(line, within, (smoothness[genes], smoothness), self._reach, self.n)
+                own[0, 0] *= left.abs() / line.abs().clamp_min(1e-12)
+            squares = own.square()
+            longest, at = squares.sum(1).max(0)
+            squares, own_r = (x.take_along_dim(at[None, None], 0)[0] for x in (squares, r[:, :, genes]))
+            best[genes], bend[genes], lag[genes] = longest.sqrt(), squares[1:].sum(0).sqrt(), at + 1
+            weight[genes] = own_r.square().sum(0).sqrt().copysign(own_r[0])
+        return PairScores(best.fill_diagonal_(0), bend, weight, lag, z.shape[1])

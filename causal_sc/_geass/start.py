@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag, normalize, pad
 
-from .algebra import leading_axes
+from .algebra import leading_axes, runs
 
 NOISE_Z = 2.0
 POOL_GENES = 32
@@ -53,27 +54,29 @@ def pool_(z: Tensor, within: Tensor, n: int) -> None:
     spread = weights[:, None] @ within[partners[..., None], partners[:, None]] @ weights[..., None]
     weights /= spread[:, 0].clamp_min(1e-6).sqrt()
     for own in z:
-        table = own.masked_fill(together, 0).T.contiguous()
-        shared = torch.nn.functional.embedding_bag(partners, table, mode="sum", per_sample_weights=weights).T
-        torch.where((shared.abs() > own.abs()) & ~together, shared, own, out=own)
+        table = own.T.masked_fill(together, 0).contiguous()
+        for genes in runs(own):
+            shared = embedding_bag(partners[genes], table, mode="sum", per_sample_weights=weights[genes]).T
+            direct = own[:, genes]
+            torch.where((shared.abs() > direct.abs()) & ~together[:, genes], shared, direct, out=direct)
 
 
 def start_from(z: Tensor, n_genes: int, width: int) -> Start:
     """Read a start from signed z values, in which row is the neighbours' gene and column the cell's own."""
-    excess = (z.abs().clamp_max(CEILING_Z) - NOISE_Z).clamp_min_(0).fill_diagonal_(0)
-    energy = excess.square()
+    size = z.abs().fill_diagonal_(0)
+    strongest = torch.maximum(size.amax(0), size.amax(1))
+    energy = size.clamp_(NOISE_Z, CEILING_Z).sub_(NOISE_Z).square_()
     # Two rounds favour genes whose partners have partners too, as in a module, over one lucky pair.
-    both = energy + energy.T
-    rank = both.sum(1)
+    rank = energy.sum(0) + energy.sum(1)
     for _ in range(2):
-        rank = both @ (rank - rank.median()).clamp_min(0).div(rank.max().clamp_min(1e-12)).add(0.02)
-    strongest = torch.maximum(*(z.abs().fill_diagonal_(0).amax(dim) for dim in (0, 1)))
+        vote = (rank - rank.median()).clamp_min(0) / rank.max().clamp_min(1e-12) + 0.02
+        rank = energy @ vote + vote @ energy
     rank = torch.where(strongest > 1.2 * CEILING_Z, rank + rank.quantile(1 - n_genes / 2 / max(len(z), n_genes)), rank)
     genes = rank.topk(min(n_genes, len(z))).indices
 
     z = z[genes][:, genes].fill_diagonal_(0)
     here = sides((z.abs() - NOISE_Z).clamp_min(0).square())
-    block = excess[genes][:, genes].copysign(z) * torch.outer(~here, here)
+    block = energy[genes][:, genes].sqrt().copysign(z) * torch.outer(~here, here)
     _, own = leading_axes(block.T @ block + 1e-3 * torch.eye(len(z), device=z.device), width)
-    axes = own + torch.nn.functional.normalize(block @ own, dim=0)
-    return Start(genes, here, torch.nn.functional.pad(axes, (0, width - axes.shape[1])))
+    axes = own + normalize(block @ own, dim=0)
+    return Start(genes, here, pad(axes, (0, width - axes.shape[1])))

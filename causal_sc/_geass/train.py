@@ -12,9 +12,9 @@ from torch import Tensor
 
 from causal_sc._runtime import Adam, progress, require_finite
 
+from .calibration import null_variance
 from .neighbours import Neighbours
 from .network import Gates, Mlp, Network
-from .scan import null_variance
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator

@@ -55,7 +55,7 @@ def select(
     """Call pairs at the error rate, and take the genes from them."""
     fdr, n_genes = settings.fdr or 0.0, len(scores.z)
     candidates = calls.shortlist(field, scores, members, fdr, single=settings.moments)
-    pairs = calls.resolve(field, scores, candidates, discount=settings.discount)
+    pairs = calls.resolve(field, scores, candidates, fdr, discount=settings.discount)
     alone, together = calls.q_values(field, pairs, scores.n_curves)
     qvalue = np.minimum(alone, together) if settings.moments else together
     called = qvalue <= fdr if settings.fdr is not None else np.zeros(len(qvalue), bool)
