@@ -1,0 +1,1 @@
+"""NODAGS-Flow on arrays: a cyclic gene network from a perturbation screen."""

@@ -1,0 +1,123 @@
+"""Damped quasi-Newton steps on a working set of edges, each of which has a Gaussian prior."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from causal_sc._runtime import DivergenceError
+
+if TYPE_CHECKING:
+    from causal_sc._nodags.likelihood import Edges, Likelihood, Point
+
+_MAX_STEPS = 5
+_LENGTHS = (1, 0.4, 0.15, 0.04, 0.005)
+_ENOUGH = 0.002  # the gain in log-likelihood for each parameter below which a step is not worth taking
+
+
+@dataclass(frozen=True)
+class Sites:
+    """The edges of the working set, each with the prior ``exp(pull * w - precision * w^2 / 2)``."""
+
+    edges: Edges
+    precision: Tensor
+    pull: Tensor
+
+
+class Curvature:
+    """The factorised information matrix with the sites added, and its diagonal raised by the share ``damping``."""
+
+    def __init__(self, information: Tensor, sites: Sites, damping: float) -> None:
+        self.first = len(information) - len(sites.pull)
+        self.brake = damping * information.diagonal()[self.first :].abs().to(sites.pull)
+        information.diagonal().mul_(1 + damping)[self.first :] += sites.precision.to(information)
+        self.unit = information.diagonal().abs().rsqrt()
+        information.mul_(self.unit).mul_(self.unit[:, None])
+        for ridge in (1e-5, 1e-3, 1e-2, 0.1, 1, 10, 1e3):
+            information.diagonal().add_(ridge)
+            self.factor, failed = torch.linalg.cholesky_ex(information)
+            if not failed:
+                return
+        raise DivergenceError("The network fit diverged: its curvature is no longer finite.")
+
+    def solve(self, slope: Tensor) -> Tensor:
+        """Turn a gradient into a Newton step."""
+        half = torch.linalg.solve_triangular(self.factor, (slope.to(self.unit) * self.unit)[:, None], upper=False)
+        return (torch.linalg.solve_triangular(self.factor.mT, half, upper=True)[:, 0] * self.unit).to(slope)
+
+    def variances(self, likelihood: Likelihood, source: Tensor) -> Tensor:
+        """Give each edge's posterior variance.
+
+        A gene's scale can be traded against all of its outgoing weights, which says nothing on whether they are
+        zero. So the variance is conditional on the source's own scale, and marginal over everything else.
+        """
+        aside = likelihood.n_aside
+        inverse, own = torch.cholesky_inverse(self.factor[aside:, aside:]), likelihood.own[source] - aside
+        edge = torch.arange(self.first - aside, len(inverse), device=own.device)
+        shared = inverse[edge[:, None], own]
+        explained = (shared * torch.linalg.solve_ex(inverse[own[:, :, None], own[:, None]], shared).result).sum(1)
+        return ((inverse.diagonal()[edge] - explained) * self.unit[self.first :] ** 2).to(self.brake).clamp(min=1e-12)
+
+
+def descend(likelihood: Likelihood, start: Point, sites: Sites, curvature: Curvature) -> tuple[Point, Tensor, float]:
+    """Lower the loss under the sites by BFGS, started from the information, among stable networks.
+
+    Returns the point reached, the Newton step that remains for the weights, and the shortest step length used.
+    """
+    first, edges = curvature.first, sites.edges
+
+    def visit(at: Tensor) -> tuple[Point, Tensor]:
+        point = likelihood.evaluate(torch.zeros_like(start.weights).index_put_(edges, at[first:]), at[:first])
+        return point, point.loss + at[first:] @ (0.5 * sites.precision * at[first:] - sites.pull)
+
+    def downhill(point: Point) -> Tensor:
+        nuisance, weights = likelihood.slopes(point)
+        return torch.cat([nuisance, weights[edges] + sites.pull - sites.precision * point.weights[edges]])
+
+    def direction(slope: Tensor, pairs: list[tuple[Tensor, Tensor]]) -> Tensor:
+        if not pairs:
+            return curvature.solve(slope)
+        move, turn = pairs[-1]
+        along = move @ slope / (move @ turn)
+        step = direction(slope - along * turn, pairs[:-1])
+        return step + (along - turn @ step / (move @ turn)) * move
+
+    values = torch.cat([start.nuisance, start.weights[edges]])
+    point, objective = visit(values)
+    while not spectral_radius(point.weights) < 1 and point.weights.isfinite().all():  # after edges came or went
+        values[first:] *= 0.8
+        point, objective = visit(values)
+    slope, shortest = downhill(point), 1.0
+    pairs: list[tuple[Tensor, Tensor]] = []
+    for _ in range(_MAX_STEPS):
+        step = direction(slope, pairs)
+        promised = float(step @ slope)
+        if promised <= _ENOUGH * len(values):
+            break
+        for length in _LENGTHS:
+            trial, reached = visit(values + length * step)
+            if reached < objective and spectral_radius(trial.weights) < 1:
+                break
+        else:
+            return point, curvature.solve(slope)[first:], 0
+        values, point, objective, before, slope = values + length * step, trial, reached, slope, downhill(trial)
+        shortest = min(shortest, length)
+        if step @ (before - slope) > 0.01 * length * promised:
+            pairs.append((length * step, before - slope))
+    return point, curvature.solve(slope)[first:], shortest
+
+
+def spectral_radius(weights: Tensor) -> Tensor:
+    """Bound the spectral radius from above by a root of the norm of a power, stopping once that is below 1."""
+    power, bound = weights.float(), weights.new_zeros(())
+    for squarings in range(7):
+        norm = power.norm().clamp(min=1e-30)
+        bound, power = bound + norm.log() / 2**squarings, power / norm
+        if bound < 0:
+            break
+        power = torch.where(power.abs() > 1e-15, power, 0)  # subnormal numbers are slow
+        power = power @ power
+    return bound.exp()

@@ -1,0 +1,169 @@
+"""``tl.nodags``: validate, fetch, compute, write."""
+
+from __future__ import annotations
+
+import logging
+from numbers import Integral
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from scipy import sparse
+
+from causal_sc._inputs.prior import read_prior
+from causal_sc._inputs.slots import require_free_key
+from causal_sc._results import write
+
+from ._nodags_slots import mapping_table, slots_of
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+
+    import pandas as pd
+    from anndata import AnnData
+    from numpy.typing import ArrayLike
+
+logger = logging.getLogger("causal_sc")
+
+
+def nodags(
+    adata: AnnData,
+    perturbation_key: str = "perturbation",
+    *,
+    control: str | Iterable[str] | None = None,
+    covariates: str | Iterable[str] | None = None,
+    intervention: Literal["soft", "hard"] = "soft",
+    mechanism: Literal["auto", "linear", "neural"] = "auto",
+    n_factors: int | None = None,
+    prior: pd.DataFrame | Iterable[str] | None = None,
+    fdr: float = 0.05,
+    gene_symbols: str | None = None,
+    targets: Mapping[str, str | Iterable[str]] | None = None,
+    layer: str | None = None,
+    mask_var: str | ArrayLike | None = None,
+    key_added: str = "nodags",
+    device: str = "auto",
+    rng: int | np.random.Generator | None = 0,
+    copy: bool = False,
+) -> AnnData | None:
+    """Learn a signed gene network, feedback loops included, from a perturbation screen.
+
+    An edge is called only where perturbing its source moved its target by more than other paths explain. Edges
+    that rest on co-variation alone are ranked and never called. Finding nothing is a normal result.
+
+    Parameters
+    ----------
+    adata
+        Counts or log-normalised expression of cells or, with at most five rows a perturbation, of bulk samples.
+        Counts are normalised and logged internally.
+    perturbation_key
+        The ``obs`` column of labels: genes, guides, combinations such as ``"A+B"``, and controls.
+    control
+        Labels of control cells, besides the usual spellings. A screen need not have any.
+    covariates
+        Categorical or numeric ``obs`` columns to adjust for, such as batch.
+    intervention
+        ``"soft"`` learns how far each perturbation pushes its target, and allows for measurement noise, hidden
+        factors and cells that escape. ``"hard"`` is the paper's model, with none of these: the target is cut off
+        from its regulators and set freely.
+    mechanism
+        ``"auto"`` trains the neural flow if the linear fit leaves curvature, and keeps it if it explains held-out
+        cells better.
+    n_factors
+        The number of hidden factors under soft interventions. By default it is learned.
+    prior
+        Restricts the search to these regulators, or to the edges of a table with ``source`` and ``target``.
+    fdr
+        The false discovery rate of the called edges.
+    gene_symbols
+        The ``var`` column of the names that labels use, if they are not ``var_names``.
+    targets
+        Maps labels that are not gene names, such as drugs, to their target genes.
+    layer
+        Read this layer instead of ``X``.
+    mask_var
+        Model only these genes and the perturbed ones: a boolean array or the name of such a ``var`` column.
+    key_added
+        Replaces ``nodags`` in the names of the slots.
+    device
+        ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"mps"``.
+    rng
+        Seed of the neural flow. The linear fit draws nothing.
+    copy
+        Return a copy with the result instead of writing into ``adata``.
+
+    Returns
+    -------
+    The copy if ``copy`` is set. These slots are written:
+
+    ``varp["nodags"]``
+        The called edges, sparse. Row acts on column, and the weight is the change in the target for a unit
+        change in the source, in the units of the fitted matrix.
+    ``varp["nodags_score"]``
+        Non-negative scores that rank called and uncalled edges. Sparse if some genes were not modelled.
+    ``obs["nodags_response"]``
+        The probability that the cell responded to its perturbation and did not escape. NaN for controls, for
+        perturbations that did not work, under hard interventions and for bulk samples.
+    ``uns["nodags"]``
+        ``edges`` (see :func:`~causal_sc.get.edges`; ``evidence`` is ``"perturbation"`` or ``"co-variation"``,
+        ``probability`` that the edge exists, ``z`` from the perturbation of the source alone), ``efficacy`` (see
+        :func:`~causal_sc.get.efficacy`), ``params``, ``expression`` and ``labels`` (how the input was read),
+        ``genes`` and ``model`` (the fit, as plain arrays), ``unmeasured`` (the shifts of targets that are not
+        modelled) and ``training``: ``loss`` and ``n_edges`` by round of the linear fit, ``converged``,
+        ``n_factors``, the ``mechanism`` kept, and ``flow_loss`` and ``flow_held_out`` by check of the flow
+        (empty if it was not needed) beside ``linear_held_out``.
+
+    Examples
+    --------
+    >>> import causal_sc as csc
+    >>> adata = csc.datasets.screen(n_genes=15)
+    >>> csc.tl.nodags(adata, perturbation_key="perturbation", covariates=["batch"])
+    >>> edges, loops = csc.get.edges(adata, "nodags"), csc.get.loops(adata)
+    """
+    _check(intervention, mechanism, n_factors, fdr)
+    require_free_key(adata, key_added)
+    from causal_sc._nodags.fit import Settings, fit
+    from causal_sc._runtime import pick_device
+
+    from ._nodags_inputs import read_screen
+
+    where, stream = pick_device(device), np.random.default_rng(rng)
+    if control is not None:
+        control = np.array([control] if np.isscalar(control) else list(control), object).astype(str).astype(object)
+    reading = read_screen(
+        adata, perturbation_key, control=control, covariates=covariates, gene_symbols=gene_symbols, targets=targets,
+        layer=layer, mask_var=mask_var, intervention=intervention,
+    )  # fmt: skip
+    size = len(reading.names)
+    if n_factors is not None and n_factors > size // 2:
+        raise ValueError(f"n_factors={n_factors} is too many for {size} genes; the most is {size // 2}.")
+    allowed = ~np.eye(size, dtype=bool) if prior is None else read_prior(prior, reading.names, symbols=reading.symbols)
+    result = fit(reading.screen, Settings(intervention == "hard", mechanism, n_factors, allowed), stream, where)
+
+    given = {
+        "perturbation_key": perturbation_key, "control": control, "covariates": np.array(reading.covariates, object),
+        "intervention": intervention, "mechanism": mechanism, "n_factors": n_factors, "fdr": fdr,
+        "gene_symbols": gene_symbols, "layer": layer, "device": str(where),
+        "rng": int(rng) if isinstance(rng, Integral) else None,
+        "targets": None if targets is None else mapping_table(targets),
+        "allowed": None if prior is None else sparse.csr_matrix(allowed),
+    }  # fmt: skip
+    slots = slots_of(result, reading, adata.shape, {k: v for k, v in given.items() if v is not None}, key_added)
+    worked = result.efficacy.worked
+    logger.info(
+        "NODAGS-Flow called %d edges with the %s mechanism; %d of %d perturbations worked.",
+        slots["varp"][key_added].nnz, result.training["mechanism"], worked.sum(), len(worked) - 1,
+    )  # fmt: skip
+    return write(adata, slots, copy=copy)
+
+
+def _check(intervention: str, mechanism: str, n_factors: int | None, fdr: float) -> None:
+    if intervention not in ("soft", "hard"):
+        raise ValueError(f"intervention must be 'soft' or 'hard'; found {intervention!r}.")
+    if mechanism not in ("auto", "linear", "neural"):
+        raise ValueError(f"mechanism must be 'auto', 'linear' or 'neural'; found {mechanism!r}.")
+    if n_factors is not None and not (isinstance(n_factors, Integral) and n_factors >= 0):
+        raise ValueError(f"n_factors must be a whole number, 0 or more; found {n_factors!r}.")
+    if n_factors and intervention == "hard":
+        raise ValueError("intervention='hard' has no hidden factors. Leave out n_factors, or use 'soft'.")
+    if fdr is None or not 0 < fdr < 1:
+        raise ValueError(f"fdr must lie between 0 and 1; found {fdr!r}.")
