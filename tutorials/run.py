@@ -5,14 +5,26 @@ outputs in the notebooks.
 """
 
 import argparse
+import base64
+import io
 import tempfile
 from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
+from PIL import Image
 
 HERE = Path(__file__).resolve().parent
 NEEDS_DATA = "public-data"  # the tag of the cells that read a public data set
+
+
+def shrink(png: str) -> str:
+    """Store a figure with 256 colours, at about a third of the size."""
+    smaller = io.BytesIO()
+    Image.open(io.BytesIO(base64.b64decode(png))).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(
+        smaller, "png"
+    )
+    return base64.b64encode(smaller.getvalue()).decode()
 
 
 def run(path: Path, data: Path | None) -> None:
@@ -27,6 +39,9 @@ def run(path: Path, data: Path | None) -> None:
         for cell in notebook.cells:
             if cell.cell_type == "code":  # progress bars, and warnings that quote local paths
                 cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+                for output in cell.outputs:
+                    if "image/png" in output.get("data", {}):
+                        output.data["image/png"] = shrink(output.data["image/png"])
         notebook.metadata.pop("widgets", None)
         draft = path.with_suffix(".tmp")
         nbformat.write(notebook, draft)

@@ -5,7 +5,8 @@ Each draws on one Matplotlib ``Axes`` and returns it, so save with ``ax.figure.s
 ``key``
     The result's name: the ``key_added`` of the fit.
 ``ax``
-    The axes to draw on. By default a figure is made, sized to its content.
+    The axes to draw on. By default a figure is made, sized to its content. Give your own figure
+    ``layout="constrained"``, which leaves room for the legend.
 ``show``
     Whether to show the figure. By default it is shown unless ``ax`` is given.
 """

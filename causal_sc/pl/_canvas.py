@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 # Okabe and Ito's palette, which holds under the common kinds of colour blindness.
-UP, DOWN, NEUTRAL, FAINT, LOOP = "#D55E00", "#0072B2", "#555555", "#BBBBBB", "#F0E442"
+UP, DOWN, NEUTRAL, FAINT, LOOP = "#D55E00", "#0072B2", "#555555", "#BBBBBB", "#F7F09A"
 ROLES = {"source": "#E69F00", "sink": "#009E73", "source and sink": "#CC79A7"}
 SIGNED = "RdBu_r"
 SMALL, NORMAL = 8, 10  # points

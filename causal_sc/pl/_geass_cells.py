@@ -91,7 +91,7 @@ def geass_cells(
     slides = pd.Categorical.from_codes(np.zeros(placed.sum(), np.int8), [""])
     if sample_key is not None:
         slides = as_text(column(adata, "obs", sample_key, "sample_key")[placed])
-    xy, headings = _side_by_side(xy[placed], slides.codes)
+    xy, headings = _side_by_side(xy[placed], slides.codes, 1.4 if ax is None else np.divide(*room(ax)))
 
     span = np.maximum(np.ptp(xy, axis=0), np.ptp(xy, axis=0).max() / 100 or 1)
     width, height = np.maximum(span / span.max() * min(3.2 + 0.6 * len(headings), 8), 1.5)
@@ -122,14 +122,14 @@ def geass_cells(
     return finish(drawn, ax, show)
 
 
-def _side_by_side(xy: NDArray[np.float64], slide: NDArray[np.integer]) -> tuple[NDArray, NDArray]:
-    """Move each slide to its place on a grid. Also give the middle of each slide's upper edge."""
+def _side_by_side(xy: NDArray[np.float64], slide: NDArray[np.integer], aspect: float) -> tuple[NDArray, NDArray]:
+    """Set the slides on the grid that best fills this ``aspect``. Also give the place of each one's heading."""
     grouped = pd.DataFrame(xy).groupby(slide)
     low, high = grouped.min().to_numpy(), grouped.max().to_numpy()
     extent = (high - low).max(0)
     pitch = extent + np.array([0.08, 0.2]) * (extent.max() or 1)
-    n_rows = np.clip(round(np.sqrt(len(low) * pitch[0] / pitch[1] / 1.6)), 1, len(low))
-    row, place = np.divmod(np.arange(len(low)), -(-len(low) // n_rows))
+    n_columns = min(range(1, len(low) + 1), key=lambda n: max(n * pitch[0] / aspect, -(-len(low) // n) * pitch[1]))
+    row, place = np.divmod(np.arange(len(low)), n_columns)
     headings = np.column_stack([place, -row]) * pitch
     return xy + (headings - np.column_stack([(low + high)[:, 0] / 2, high[:, 1]]))[slide], headings
 

@@ -39,6 +39,8 @@ def chosen(
     pairs = stored(adata, key, "geass")["edges"].query("called").astype({"source": object, "target": object})
     for name, value in {"source": source, "target": target, "module": module}.items():
         pairs = pairs if value is None else pairs[pairs[name] == value]
+    if len(pairs) == 1:
+        source, target = pairs.iloc[0][["source", "target"]]
     if source is None and target is None:
         return pairs, "All pairs" if module is None else f"Module {module}"
     return pairs, _pair_name(source or "sources", target or "sinks", pairs["directed"].any())
@@ -155,7 +157,7 @@ def geass_samples(
         See :mod:`causal_sc.pl`.
     """
     require_positive(n_pairs=n_pairs)
-    effects = get.by_sample(adata, sample_key, key=key)
+    effects = get.by_sample(adata, sample_key, n_pairs=2 * n_pairs, key=key)  # a pair with no direction has two rows
     pairs, _ = chosen(adata, key, None, None, None)
     if pairs.empty:
         return nothing(ax, show)

@@ -34,12 +34,16 @@ def _parts(links: NDArray[np.intp], n_genes: int) -> list[tuple[list[int], NDArr
         for a, b in graph.edges
     }
     nx.set_edge_attributes(graph, lengths, "length")
-    parts = []
+    parts, rng = [], np.random.default_rng(0)
     for members in sorted(map(sorted, nx.connected_components(graph)), key=len, reverse=True):
         xy = np.zeros((1, 2))
         if len(members) > 1:
             part = graph.subgraph(members)
-            found = nx.kamada_kawai_layout(part, pos=nx.spring_layout(part, seed=0), weight="length")
+            # Classical scaling gives a start with few crossings; the jitter parts genes that have the same links.
+            squared = nx.floyd_warshall_numpy(part, members, weight="length") ** 2
+            values, axes = np.linalg.eigh(squared.mean(0) + squared.mean(1)[:, None] - squared - squared.mean())
+            start = axes[:, -2:] * np.sqrt(np.abs(values[-2:]) / 2) + rng.normal(0, 0.1, (len(members), 2))
+            found = nx.kamada_kawai_layout(part, pos=dict(zip(members, start, strict=True)), weight="length")
             xy = np.array([found[gene] for gene in members])
             xy = (xy - xy.mean(0)) / np.mean([np.linalg.norm(found[a] - found[b]) for a, b in part.edges])
             xy = xy @ np.linalg.svd(xy)[2].T

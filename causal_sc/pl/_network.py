@@ -106,7 +106,7 @@ def draw_network(
     space = np.array(room(ax))
     font = float(np.clip(np.sqrt(space.prod() / (6 * (letters + 4).sum())), 4, SMALL))
     widths = [text_to_path.get_text_width_height_descent(gene, FontProperties(size=font), False)[0] for gene in genes]
-    sizes = np.column_stack([widths, np.full(len(genes), font)]) + 0.6 * font
+    sizes = np.column_stack([1.04 * np.array(widths), np.full(len(genes), font)]) + 0.6 * font
     xy = place(links, sizes, space) / space
     ax.set(xlim=(0, 1), ylim=(0, 1))
     ax.set_axis_off()

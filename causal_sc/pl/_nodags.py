@@ -10,7 +10,7 @@ import pandas as pd
 from causal_sc import get
 from causal_sc._results import stored
 
-from ._canvas import ROLES, count, finish
+from ._canvas import ROLES, finish
 from ._heatmap import draw_edge_matrix
 from ._network import around, draw_network
 
@@ -53,7 +53,7 @@ def nodags(
     marked = _that_fit(loops[: max(n_loops, 0)], n_genes)
     links = [link for genes in marked for link in zip(genes, [*genes[1:], genes[0]], strict=True)]
     in_loop = edges.index[pd.MultiIndex.from_frame(edges[["source", "target"]]).isin(links)]
-    name = "feedback loop" if len(marked) == len(loops) else f"best {count(len(marked), len(loops), 'loop')}"
+    name = "feedback loop" if len(marked) == len(loops) else "best loop" if len(marked) == 1 else "best loops"
     edges = edges.assign(
         kind=np.where(edges["weight"] > 0, "raises", "lowers"), loop=np.where(edges.index.isin(in_loop), name, "")
     )

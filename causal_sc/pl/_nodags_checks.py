@@ -68,15 +68,18 @@ def nodags_efficacy(adata: AnnData, *, key: str = "nodags", ax: Axes | None = No
     key, ax, show
         See :mod:`causal_sc.pl`.
     """
+    from matplotlib.patches import Patch
+
     table = get.efficacy(adata, key).sort_values("effect", ascending=False, ignore_index=True)
-    drawn = canvas(ax, float(np.clip(2.2 + 0.12 * len(table), 4.5, 10)), 3.8)
+    drawn = canvas(ax, float(np.clip(2.6 + 0.13 * len(table), 4.8, 11)), 3.8)
     drawn.set_xlim(-0.7, len(table) - 0.3)
     own, width = strip(drawn, 50), np.clip(0.6 * room(drawn)[0] / max(len(table), 1), 0.5, 14)
     bars: dict[str, Artist] = {}
     for name, colour, rows in (("worked", ROLES["sink"], table["worked"]), ("no effect seen", FAINT, ~table["worked"])):
         if rows.any():
             own.vlines(table.index[rows], 0, table["own_shift"][rows].fillna(0), colour, linewidth=width)
-            bars[name] = drawn.vlines(table.index[rows], 0, table["effect"][rows], colour, linewidth=width)
+            drawn.vlines(table.index[rows], 0, table["effect"][rows], colour, linewidth=width)
+            bars[name] = Patch(color=colour)
     if (unmeasured := table.index[table["own_shift"].isna()]).size:
         bars["not measured"] = own.scatter(unmeasured, np.zeros(len(unmeasured)), 10, NEUTRAL, marker="x", lw=0.7)
     drawn.set_ylim(bottom=0)
@@ -123,6 +126,7 @@ def nodags_prediction(
     margin = 0.08 * (high - low) or 1
     low, high = low - margin, high + margin
     drawn.set(xlim=(low, high), ylim=(low, high), aspect="equal")
+    drawn.locator_params(nbins=5)
     drawn.axline((0, 0), slope=1, color=FAINT, linewidth=0.8, zorder=0)
     if len(x) > MAX_DOTS:
         density = drawn.hexbin(x, y, gridsize=60, extent=(low, high, low, high), bins="log", mincnt=1, linewidths=0)
@@ -133,7 +137,8 @@ def nodags_prediction(
         top = np.argsort(-np.maximum(np.abs(x), np.abs(y)))[:N_NAMED]
         points, named, side = np.column_stack([x, y])[top], genes[used.any(0)][top], min(room(drawn))
         sizes = SMALL * np.array([[0.6 * len(gene) - 1.5, -0.4] for gene in named])
-        start = ((points - low) / (high - low) - 0.5) * side + np.array([0, 12])
+        start = ((points - low) / (high - low) - 0.5) * side
+        start[:, 0] += np.where(start[:, 0] < -side / 4, 1, -1) * (sizes[:, 0] / 2 + 28)
         places = spread(start, np.zeros((0, 2), np.intp), sizes, np.full(2, side - 16)) / side + 0.5
         for gene, point, place in zip(named, points, places, strict=True):
             drawn.annotate(
@@ -171,9 +176,9 @@ def nodags_evaluation(
     methods, drawn = scores.drop("noise floor", errors="ignore"), canvas(ax, 6, 3)
     colours = [UP if name == "nodags" else FAINT for name in methods.index]
     bars = drawn.barh(range(len(methods)), methods, 0.7, color=colours)
-    drawn.bar_label(bars, fmt="%.3g", fontsize=SMALL, padding=3)
+    drawn.bar_label(bars, fmt="%.4g", fontsize=SMALL, padding=3)
     if "noise floor" in scores:
-        legend(drawn, {"noise floor": drawn.axvline(scores["noise floor"], color=NEUTRAL, linestyle="--", zorder=0)})
+        legend(drawn, {"noise floor": drawn.axvline(scores["noise floor"], color=NEUTRAL, linestyle="--")})
     drawn.margins(x=0.15)
     drawn.invert_yaxis()
     name_ticks(drawn, "y", methods.index)

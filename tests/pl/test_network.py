@@ -111,6 +111,6 @@ def test_the_best_loops_are_drawn_whole_and_marked_even_if_their_edges_rank_last
     assert marked(pl.nodags(adata, n_genes=8, show=False)) == {*ring, ("X", "Y"), ("Y", "X")}
     ax = pl.nodags(adata, n_genes=4, show=False)
     assert marked(ax) == ring
-    assert "best 1 of 2 loops" in [text.get_text() for text in ax.get_legend().get_texts()]
+    assert "best loop" in [text.get_text() for text in ax.get_legend().get_texts()]
     assert marked(pl.nodags(adata, gene="X", show=False)) == {("X", "Y"), ("Y", "X")}
     assert not marked(pl.nodags(adata, n_loops=0, show=False))
