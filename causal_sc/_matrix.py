@@ -168,6 +168,8 @@ def _take(x: Any, span: slice, cells: NDArray[np.intp] | None, genes: NDArray[np
     if not sparse.issparse(piece):
         return np.array(piece if genes is None else np.take(piece, genes, axis=1), np.float32, order="C")
     piece = sparse.csr_array(piece if genes is None else piece[:, genes], dtype=np.float32)
+    if not piece.has_sorted_indices:
+        piece = piece.tocsc().tocsr()  # sorts in a third of the time that sum_duplicates would take
     piece.sum_duplicates()
     return piece
 
