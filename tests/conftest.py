@@ -8,7 +8,7 @@ import torch
 from hypothesis import settings
 from scipy import sparse
 
-from causal_sc import _runtime
+from causal_sc import _runtime, datasets
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -42,6 +42,24 @@ def _auto_means_the_chosen_device(device):
             if kind != device.type and backend.is_available():
                 patch.setattr(backend, "is_available", lambda: False)
         yield
+
+
+@pytest.fixture(scope="session")
+def plain_tissue():
+    """Counts on two small slides in which three pairs are too strong to miss. Copy it before changing it."""
+    adata, rng = datasets.tissue(n_cells=1000, n_genes=20, n_samples=2, n_pairs=0), np.random.default_rng(0)
+    level = rng.normal(0, 0.6, adata.shape)
+    seen = adata.obsp["spatial_connectivities"] @ level[:, :3]
+    level[:, 3:6] = 0.3 * level[:, 3:6] + np.maximum(seen / seen.std(0), -0.5) * [0.6, -0.6, 0.5]
+    adata.obs["total_counts"] = depth = rng.integers(4000, 6000, adata.n_obs)
+    adata.X = sparse.csr_matrix(rng.poisson(np.exp(level) * depth[:, None] / 400), dtype=np.float32)
+    return adata
+
+
+@pytest.fixture(scope="session")
+def plain_screen():
+    """Counts of a small screen with some edges that are too strong to miss. Copy it before changing it."""
+    return datasets.screen(n_genes=15, n_controls=600, n_factors=1, n_loops=1, counts=True)
 
 
 @pytest.fixture(params=[*IN_MEMORY, "view", "dask", *ON_DISK])
