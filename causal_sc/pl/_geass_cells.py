@@ -10,6 +10,7 @@ import pandas as pd
 from causal_sc import get
 from causal_sc._inputs.slots import as_text, column, examples, in_memory
 from causal_sc._results import stored
+from causal_sc.pp._time_graph import _times
 
 from ._canvas import (
     FAINT,
@@ -24,7 +25,7 @@ from ._canvas import (
     require_positive,
     room,
     strip,
-)  # fmt: skip
+)
 from ._geass_pairs import chosen, nothing
 from ._heatmap import draw_heatmap
 from ._network import genes_of
@@ -67,16 +68,14 @@ def geass_cells(
     basis
         The coordinates in ``obsm``, with or without ``X_``. By default ``"spatial"``, or else ``"umap"``.
     sample_key
-        The ``obs`` column of slides. On ``"spatial"`` it defaults to the one given to the fit.
+        The ``obs`` column of slides. On ``"spatial"`` it defaults to the fit's ``sample_key``, or else to a
+        covariate that no edge crosses.
     n_neighbors
         Each cell shows the mean of this many nearest cells, since one cell's strength is mostly noise.
     key, ax, show
         See :mod:`causal_sc.pl`.
     """
-    from scipy.spatial import KDTree
-
     require_positive(n_neighbors=n_neighbors)
-    params = stored(adata, key, "geass")["params"]
     wanted = ["spatial", "X_spatial", "X_umap"] if basis is None else [basis, f"X_{basis}"]
     if (slot := next((name for name in wanted if name in adata.obsm), None)) is None:
         raise KeyError(f"basis: none of {examples(wanted)} is in adata.obsm; found {examples(adata.obsm, 20)}.")
@@ -85,7 +84,7 @@ def geass_cells(
     if pairs.empty:
         return nothing(ax, show)
     if sample_key is None and "spatial" in slot:
-        sample_key = params.get("sample_key")
+        sample_key = _slide_key(adata, key)
     xy = np.asarray(in_memory(adata.obsm[slot]))[:, :2].astype(float)
     placed = np.isfinite(xy).all(1)
     slides = pd.Categorical.from_codes(np.zeros(placed.sum(), np.int8), [""])
@@ -96,20 +95,10 @@ def geass_cells(
     span = np.maximum(np.ptp(xy, axis=0), np.ptp(xy, axis=0).max() / 100 or 1)
     width, height = np.maximum(span / span.max() * min(3.2 + 0.6 * len(headings), 8), 1.5)
     drawn = canvas(ax, width + 1.2, height + 0.6)
-    cells = pd.DataFrame({"x": xy[:, 0], "y": xy[:, 1], "slide": slides.codes, "strength": strength[placed]})
-    weight = np.ones(len(cells))
-    if len(cells) > MAX_DOTS:
-        squares = (xy // np.sqrt(span.prod() / MAX_DOTS)).astype(np.int64)
-        pooled = cells.groupby([slides.codes, squares[:, 0], squares[:, 1]])
-        cells, weight = pooled.mean(), pooled.size().to_numpy()
-    x, y, slide, own = cells.to_numpy().T
-    apart = np.column_stack([x, y, slide * span.sum()])  # so that no neighbour is on another slide
-    near = KDTree(apart).query(apart, range(1, min(n_neighbors, len(cells)) + 1))[1]
-    values = np.average(own[near], 1, weight[near])
-    noise = strength.std() / np.sqrt(near.shape[1] * weight.mean())
+    x, y, values, noise = _smoothed(xy, slides.codes, strength[placed], span, n_neighbors)
     limit = max(np.quantile(np.abs(values), 0.99), 6 * noise) or 1.0
     area = span.prod() * (room(drawn) / span).min() ** 2
-    size = np.clip(area / len(cells) if len(cells) == len(xy) else 3 * area / MAX_DOTS, 1, 60)
+    size = np.clip(area / len(xy) if len(xy) <= MAX_DOTS else 3 * area / MAX_DOTS, 1, 60)
     drawn.scatter(x, y, (np.sqrt(size) + 1) ** 2, FAINT, linewidths=0, rasterized=True)  # outlines white cells
     colours = drawn.scatter(x, y, size, values, cmap=SIGNED, vmin=-limit, vmax=limit, lw=0, rasterized=True)
     for name, place in zip(slides.categories, headings, strict=True):
@@ -120,6 +109,36 @@ def geass_cells(
     colour_bar(drawn, colours, "strength", clipped=np.abs(values).max() > limit)
     describe(drawn, title)
     return finish(drawn, ax, show)
+
+
+def _slide_key(adata: AnnData, key: str) -> str | None:
+    """Find the column of slides, which would otherwise be drawn on top of each other."""
+    params = stored(adata, key)["params"]
+    if "sample_key" in params:
+        return params["sample_key"]
+    graph, uncrossed = in_memory(adata.obsp[f"{key}_graph"]).tocoo(), {}
+    for name in pd.Index(params["covariates"]).intersection(list(adata.obs.columns)):
+        codes, levels = pd.factorize(column(adata, "obs", name, "covariates"))
+        if len(levels) > 1 and (codes[graph.row] == codes[graph.col]).all():
+            uncrossed[name] = len(levels)
+    return max(uncrossed, key=uncrossed.__getitem__, default=None)
+
+
+def _smoothed(
+    xy: NDArray, slide: NDArray, strength: NDArray, span: NDArray, n_neighbors: int
+) -> tuple[NDArray, NDArray, NDArray, float]:
+    """Give each dot's x, y and mean strength nearby on its slide, and the standard error of such a mean."""
+    from scipy.spatial import KDTree
+
+    dots, weight = pd.DataFrame(np.column_stack([xy, slide * span.sum(), strength])), np.ones(len(xy))
+    if len(dots) > MAX_DOTS:
+        squares = (xy // np.sqrt(span.prod() / MAX_DOTS)).astype(np.int64)
+        pooled = dots.groupby([slide, squares[:, 0], squares[:, 1]])
+        dots, weight = pooled.mean(), pooled.size().to_numpy()
+    places, own = dots.to_numpy()[:, :3], dots.to_numpy()[:, 3]  # slides lie far apart on the third axis
+    near = KDTree(places).query(places, range(1, min(n_neighbors, len(dots)) + 1))[1]
+    error = strength.std() / np.sqrt(near.shape[1] * weight.mean())
+    return places[:, 0], places[:, 1], np.average(own[near], 1, weight[near]), error
 
 
 def _side_by_side(xy: NDArray[np.float64], slide: NDArray[np.integer], aspect: float) -> tuple[NDArray, NDArray]:
@@ -155,20 +174,15 @@ def geass_time(
     adata
         Holds a result of :func:`~causal_sc.tl.geass`.
     time_key
-        A numeric ``obs`` column.
+        The ``obs`` column of times, as for :func:`~causal_sc.pp.time_graph`.
     source, target, module
         Which called pairs to draw; all by default.
     key, ax, show
         See :mod:`causal_sc.pl`.
     """
-    from matplotlib.ticker import MaxNLocator
-
     times = column(adata, "obs", time_key, "time_key")
-    if (
-        not pd.api.types.is_numeric_dtype(times)
-        or not np.isfinite(time := times.to_numpy(float, na_value=np.nan)).any()
-    ):
-        raise ValueError(f"time_key: adata.obs[{time_key!r}] must hold numbers; found {examples(times.unique())}.")
+    if not np.isfinite(time := _times(times, time_key)).any():
+        raise ValueError(f"time_key: no cell has a time in adata.obs[{time_key!r}].")
     strength = get.strength(adata, source, target, module=module, key=key).to_numpy()
     pairs, title = chosen(adata, key, source, target, module)
     if pairs.empty:
@@ -188,11 +202,24 @@ def geass_time(
     else:
         drawn = draw_heatmap(ax, curves[curves.idxmax().sort_values(kind="stable").index].T, "level (s.d.)")
         x = np.arange(len(centres))
-        ticks = np.asarray(MaxNLocator(6).tick_values(centres[0], centres[-1]))
-        ticks = ticks[(ticks >= centres[0]) & (ticks <= centres[-1])]
-        drawn.set_xticks(np.interp(ticks, centres, x), [f"{tick:g}" for tick in ticks], rotation=0, fontsize=SMALL)
         describe(drawn, x=time_key)
+    ticks, labels = _time_ticks(times, time, centres[0], centres[-1])
+    drawn.set_xticks(np.interp(ticks, centres, x), labels, rotation=0, fontsize=SMALL, parse_math=False)
     above = strip(drawn, 36)
     above.fill_between(x, strength, color=FAINT, linewidth=0)
     describe(above, title, y="strength")
     return finish(drawn, ax, show)
+
+
+def _time_ticks(times: pd.Series, time: NDArray, first: float, last: float) -> tuple[NDArray, list[str]]:
+    """Mark round numbers or, for stages and dates, a few of the user's own values."""
+    from matplotlib.ticker import MaxNLocator
+
+    if pd.api.types.is_numeric_dtype(times):
+        ticks = np.asarray(MaxNLocator(6).tick_values(first, last))
+        ticks = ticks[(ticks >= first) & (ticks <= last)]
+        return ticks, [f"{tick:g}" for tick in ticks]
+    values, cells = np.unique(time, return_index=True)
+    cells = cells[np.isfinite(values)]
+    cells = cells[:: len(cells) // 7 + 1]
+    return time[cells], list(times.iloc[cells].astype(str))

@@ -24,7 +24,7 @@ from ._canvas import (
     name_ticks,
     require_positive,
     say,
-)  # fmt: skip
+)
 from ._heatmap import draw_heatmap
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def chosen(
     if len(pairs) == 1:
         source, target = pairs.iloc[0][["source", "target"]]
     if source is None and target is None:
-        return pairs, "All pairs" if module is None else f"Module {module}"
+        return pairs, "Called pairs" if module is None else f"Module {module}"
     return pairs, _pair_name(source or "sources", target or "sinks", pairs["directed"].any())
 
 

@@ -28,7 +28,7 @@ from ._canvas import (
     room,
     say,
     strip,
-)  # fmt: skip
+)
 from ._layout import spread
 
 if TYPE_CHECKING:

@@ -50,6 +50,19 @@ def test_overlapping_slides_stand_apart_undistorted_and_each_cell_keeps_its_stre
     assert [text.get_text() for text in ax.texts] == list(tissue.obs["sample"].cat.categories)
 
 
+def test_slides_given_only_as_a_covariate_stand_apart_too(tissue):
+    adata = tissue.copy()
+    adata.uns["geass"]["params"] = {"covariates": np.array(["cell_type", "condition", "sample", "time"], object)}
+    assert [text.get_text() for text in pl.geass_cells(adata, show=False).texts] == list(adata.obs["sample"].unique())
+
+
+def test_stages_keep_their_names_and_order(tissue):
+    adata, stages = tissue.copy(), ["early", "middle", "late"]
+    adata.obs["stage"] = pd.cut(adata.obs["time"], 3, labels=stages)
+    ax = pl.geass_time(adata, "stage", show=False)
+    assert (names(ax.xaxis), list(ax.get_xticks())) == (stages, [0, 1, 2])
+
+
 @pytest.mark.parametrize("max_dots", [30_000, 400])
 def test_smoothing_and_pooling_stay_within_a_slide(max_dots, tissue, monkeypatch):
     monkeypatch.setattr(_geass_cells, "MAX_DOTS", max_dots)
@@ -103,7 +116,7 @@ def test_genes_peak_in_time_where_their_levels_do(tissue):
         (lambda adata: pl.geass_cells(adata, "absent"), KeyError, "No called pair"),
         (lambda adata: pl.geass_response(adata, target="absent"), KeyError, "No called pair"),
         (lambda adata: pl.geass_cells(adata, basis="tsne"), KeyError, "X_tsne"),
-        (lambda adata: pl.geass_time(adata, "cell_type"), ValueError, "must hold numbers"),
+        (lambda adata: pl.geass_time(adata, "cell_type"), ValueError, "order is not known"),
         (lambda adata: pl.geass_samples(adata, "sample", "cell_type"), ValueError, "one condition"),
         (lambda adata: pl.geass(adata, key="other"), KeyError, "Run tl.geass"),
     ],
