@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from collections.abc import Mapping
+from causal_sc._inputs.slots import in_memory
 
+if TYPE_CHECKING:
     from anndata import AnnData
 
 FORMAT_VERSION = 1
@@ -48,4 +49,14 @@ def stored(adata: AnnData, key: str, method: str | None = None) -> Mapping[str, 
             f"adata.uns[{key!r}] has format {result['format_version']}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade causal_sc."
         )
-    return result
+    return _loaded(result)
+
+
+def _loaded(value: Any) -> Any:
+    """Bring into memory what ``anndata.experimental.read_lazy`` left on disk."""
+    if hasattr(value, "to_memory"):
+        return value.to_memory()
+    if isinstance(value, Mapping):
+        loaded = {name: _loaded(part) for name, part in value.items()}
+        return value if all(loaded[name] is value[name] for name in loaded) else loaded
+    return in_memory(value)

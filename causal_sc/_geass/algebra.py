@@ -73,7 +73,7 @@ def runs(x: Tensor) -> list[slice]:
 
 def curves(x: Tensor) -> list[Tensor]:
     """Give a line and a bump in a unit ``x``. Together they follow saturating, threshold and U-shaped responses."""
-    return [x, x.square().div_(-3).exp_()]
+    return [x.clamp(-3, 3), x.square().div_(-3).exp_()]
 
 
 def eigen(matrix: Tensor) -> tuple[Tensor, Tensor]:

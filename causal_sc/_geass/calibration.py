@@ -7,6 +7,7 @@ from torch import Tensor
 
 LEFTOVER = 0.007  # spread of the correlations that adjustment leaves behind, however many cells there are
 WITHIN_ERRORS = 1.5  # this many standard errors of a same-cell correlation are taken for noise
+PATCH_SHARE = 0.6  # the most of a state that neighbours share and the ring does not
 NORMAL_MAD = 0.6745
 BULK_SAMPLE = 1000
 
@@ -50,10 +51,10 @@ def beyond_bulk(z: Tensor) -> Tensor:
 def beyond_shared_state(r: Tensor, within: Tensor, smoothness: tuple[Tensor, Tensor], reach: float, n: int) -> Tensor:
     """Shrink correlations ``r`` across the edges by what two markers of one patchy cell state could show.
 
-    Between two cells that cannot exceed their correlation ``within`` one cell, nor the geometric mean of their
-    ``smoothness``, and a mean over ``reach`` neighbours raises it by the square root. This is the second term
-    of mTE, for one pair.
+    Between two cells that cannot exceed a share of their correlation ``within`` one cell, nor the geometric mean
+    of their ``smoothness``, and a mean over ``reach`` neighbours raises it by the square root. This is the second
+    term of mTE, for one pair.
     """
-    within = (within * r.sign()).sub_(WITHIN_ERRORS / n**0.5).clamp_min_(0)
+    within = (within * r.sign()).sub_(WITHIN_ERRORS / n**0.5).clamp_min_(0).mul_(PATCH_SHARE)
     bound = torch.minimum(within, torch.outer(*smoothness).sqrt_()).mul_(reach**0.5)
     return (r.abs() - bound).clamp_min_(0).copysign_(r)

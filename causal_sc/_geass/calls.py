@@ -13,7 +13,7 @@ from causal_sc._stats import step_up, tail
 from . import direction
 from .order import nearest_in_time
 from .pairs import Pairs
-from .prune import surviving_share
+from .prune import beyond_own_bend, surviving_share
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 MAX_PAIRS = 200_000
 RUNNERS_UP = 100
 VISIBLE_Z = 1.0  # a module does not vouch for a pair that shows nothing at all
+MEMBER_Z = 3.0  # nor for a gene whose pairs together have less than this left, once rivals have had their share
 
 
 def _n_partners(field: Field) -> int:
@@ -64,11 +65,16 @@ def resolve(field: Field, scores: PairScores, pairs: Pairs, fdr: float, *, disco
     """Orient the pairs, and leave each the evidence that other pairs do not explain."""
     if field.kind == "flow":
         return nearest_in_time(field, pairs, fdr)
+    if discount and field.kind == "space":
+        pairs = beyond_own_bend(field, pairs)
     share = surviving_share(field, pairs, discount=discount)
     if field.kind == "space":
         first, couple = pairs.couples()
-        lean = direction.in_space(field, scores.bend, pairs.source[first], pairs.sink[first])[couple]
-        agrees = np.where(pairs.source == pairs.source[first][couple], lean > 0, lean < 0)
+        as_first = pairs.source == pairs.source[first][couple]
+        bend_back = scores.bend[pairs.sink[first], pairs.source[first]].cpu().numpy()
+        bend_back[couple[~as_first]] = pairs.bend[~as_first]
+        lean = direction.in_space(field, pairs[first], bend_back)[couple]
+        agrees = np.where(as_first, lean > 0, lean < 0)
         chosen, worst = first.copy(), np.ones(len(first), np.float32)
         chosen[couple[agrees]] = np.flatnonzero(agrees)
         np.minimum.at(worst, couple, share)  # with no direction, both readings must survive their rivals
@@ -91,7 +97,11 @@ def q_values(field: Field, pairs: Pairs, n_curves: int) -> tuple[NDArray[np.floa
     by_gene = step_up(best, n_genes * (1 / np.arange(1, n_genes + 1)).sum())
     by_pair = step_up(p, n_genes * _n_partners(field) / 2)
     alone = np.maximum.reduce([by_pair, by_gene[pairs.source], by_gene[pairs.sink]])
-    return alone, np.where(pairs.z**2 - pairs.bend**2 >= VISIBLE_Z**2, pairs.q_module, 1)
+    line = pairs.z**2 - pairs.bend**2
+    line *= (pairs.q_module < 1) & (line >= VISIBLE_Z**2)
+    left = np.bincount(pairs.source, line, n_genes) + np.bincount(pairs.sink, line, n_genes)
+    vouched = (line > 0) & (np.minimum(left[pairs.source], left[pairs.sink]) >= MEMBER_Z**2)
+    return alone, np.where(vouched, pairs.q_module, 1)
 
 
 def gene_scores(

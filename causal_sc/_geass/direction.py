@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .pairs import Pairs
 
 MARGIN = 2.5
+CLEAR_Z = 4.5  # a weaker effect leaves no misfit to see, so a lean there is chance
 PAIRS_AT_ONCE = 256
 
 
@@ -57,13 +58,11 @@ def _lean(field: Field, a: Tensor, b: Tensor, bend_ab: Tensor | float = 0, bend_
     return lead.sign() * (lead.abs() > MARGIN)
 
 
-def in_space(field: Field, bend: Tensor, first: NDArray[np.intp], second: NDArray[np.intp]) -> NDArray[np.float32]:
-    """Give +1 where ``first`` acts on ``second``, -1 for the reverse, and 0 where the data do not say."""
-    leans = [
-        _lean(field, field.here[:, a], field.here[:, b], bend[a, b], bend[b, a])
-        for a, b in field.tensor(np.stack([first, second])).split(PAIRS_AT_ONCE, 1)
-    ]
-    return torch.cat(leans).cpu().numpy()
+def in_space(field: Field, pairs: Pairs, bend_back: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Give +1 where a pair acts as listed, -1 for the reverse, and 0 where the data do not say."""
+    runs = (field.tensor(x).split(PAIRS_AT_ONCE) for x in (pairs.source, pairs.sink, pairs.bend, bend_back))
+    leans = [_lean(field, field.here[:, a], field.here[:, b], *bends) for a, b, *bends in zip(*runs, strict=True)]
+    return torch.cat(leans).cpu().numpy() * (pairs.z >= CLEAR_Z)
 
 
 def of_modules(field: Field, pairs: Pairs, called: NDArray[np.bool_], module: NDArray[np.intp]) -> Pairs:

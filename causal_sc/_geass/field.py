@@ -34,6 +34,7 @@ class Field:
             around = neighbours.mean(around)
             columns.append(unit(around))
         self._known, self.nuisance = orthonormal(confounders.known), orthonormal(torch.cat(columns, 1))
+        self._states = orthonormal(torch.cat([confounders.known, confounders.factors], 1))
         self.dof = self.n - self.nuisance.shape[1] - 1
         self.level, self.here = level, torch.empty_like(level)
         for genes in runs(level):
@@ -46,7 +47,10 @@ class Field:
         if self.kind == "flow":  # along a flow, the factors are the trajectory itself
             return rest
         rest.addmm_(self.confounders.factors, self.confounders.loadings[:, genes], alpha=-1)
-        return unit(without(rest, self.nuisance))
+        # Logged counts bend where they are low, so a gene also follows the square of what its cell's state predicts.
+        expected = unit(self._states @ (self._states.T @ self.level[:, genes]))
+        bend = unit(without(decorrelated(expected.square(), [expected]), self.nuisance))
+        return decorrelated(without(rest, self.nuisance), [bend])
 
     def _own_past(self, x: Tensor) -> list[Tensor]:
         past: list[Tensor] = []
@@ -71,7 +75,7 @@ class Field:
         if self.kind == "flow":
             return [unit(self.neighbours.gather(self.here[:, genes]), 1e-7)]
         seen, found = unit(self.neighbours.gather(self.level[:, genes], lag)), list[Tensor]()
-        for curve in curves(seen) if bend else [seen]:
+        for curve in curves(seen)[: 1 + bend]:
             rest = without(curve, self.nuisance)
             if self.kind == "space":
                 rest = without(self.neighbours.local(rest), self.nuisance)

@@ -138,15 +138,15 @@ def _profiles(
     kept = ranked[(selection.source | selection.sink)[ranked]][: max(PROFILE_VALUES // n, 2)]
     used = kept[:0] if trained is None else trained.genes[0].cpu().numpy()
     genes, place = np.unique(np.concatenate([kept, used]), return_inverse=True)
-    at, place = torch.as_tensor(genes, device=data.device), torch.as_tensor(place, device=data.device)
+    at, selected, inputs = map(first.tensor, (genes, place[: len(kept)], place[len(kept) :]))
     level, response = np.zeros((2, n, len(kept)), np.float32)
     embedding = np.zeros((n, 0 if trained is None else 2 * WIDTH), np.float32)
-    values = data.read(tiles[1:], genes) if len(tiles) > 1 else iter(())
+    values = data.read(tiles[1:], genes)
     for tile, own in zip(tiles, confounders, strict=True) if len(genes) else ():
         field = first.of(at) if tile is tiles[0] else data.field(tile, next(values), own.of(at))
-        level[tile.cells] = field.level[:, place[: len(kept)]].cpu().numpy()
-        response[tile.cells] = field.responses(place[: len(kept)]).cpu().numpy()
+        level[tile.cells] = field.level[:, selected].cpu().numpy()
+        response[tile.cells] = field.responses(selected).cpu().numpy()
         if trained is not None:
-            x = field.here[:, place[len(kept) :]].expand(len(trained.genes), -1, -1)
+            x = field.here[:, inputs].expand(len(trained.genes), -1, -1)
             embedding[tile.cells] = torch.cat(trained.network.embed(x), 2)[0].cpu().numpy()
     return Profiles(embedding, kept, level, response)

@@ -1,15 +1,16 @@
-"""Explaining away: how much of a pair's evidence is left once the sink's other sources are known."""
+"""Explaining away: how much of a pair's evidence is left once other explanations have had their say."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .algebra import inverse
+from .algebra import curves, decorrelated, inverse, unit, without
+from .calibration import WITHIN_ERRORS
 from .pairs import place_in_group
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 MAX_RIVALS = 24
 MEDIATORS = 3
 SINKS_AT_ONCE = 256
+PAIRS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,31 @@ class _Regressions:
     rivals: NDArray[np.intp]
     twins: NDArray[np.intp]
     given: NDArray[np.intp]
+
+
+def beyond_own_bend(field: Field, pairs: Pairs) -> Pairs:
+    """Discount the bends that show in the cell itself too, as mTE does.
+
+    Logged counts follow a cell state along a curve, so a patchy state bends one of its markers against
+    another in the neighbours, but more so in the same cell. A bend keeps all of its evidence if it is twice as
+    strong across the edge as within the cell, and none if it is no stronger.
+    """
+    share = np.empty_like(pairs.z)
+    for first in range(0, len(share), PAIRS_AT_ONCE):
+        run = slice(first, first + PAIRS_AT_ONCE)
+        (sources, row), (sinks, column) = (
+            field.tensor(genes[run]).unique(return_inverse=True) for genes in (pairs.source, pairs.sink)
+        )
+        line, bump = (without(curve, field.nuisance) for curve in curves(field.level[:, sources]))
+        across, within = (
+            (x.T @ field.here[:, sinks] / field.n)[row, column]
+            for x in (field.exposures(sources)[1], decorrelated(bump, [unit(line)]))
+        )
+        within = within * across.sign() - WITHIN_ERRORS / field.n**0.5
+        share[run] = (2 - 2 * within / across.abs().clamp_min(1e-9)).clamp(0, 1).cpu().numpy()
+    bend = pairs.bend * share
+    pairs = replace(pairs, z=np.sqrt(np.maximum(pairs.z**2 - pairs.bend**2, 0) + bend**2), bend=bend)
+    return pairs[np.argsort(-pairs.z, kind="stable")]
 
 
 def surviving_share(field: Field, pairs: Pairs, *, discount: bool) -> NDArray[np.float32]:
@@ -66,12 +93,12 @@ def _shares(field: Field, model: _Regressions) -> Tensor:
     codes, index = np.unique(np.where(groups < 0, groups.max(), groups), return_inverse=True)
     lags, genes = np.divmod(codes, field.here.shape[1])
     x = torch.cat([_regressors(field, field.tensor(genes[lags == lag]), lag) for lag in np.unique(lags)], 1)
-    curves, x = x.shape[2], x.flatten(1)
-    columns = field.tensor(index.reshape(groups.shape)[..., None] * curves + np.arange(curves)).flatten(1)
+    n_curves, x = x.shape[2], x.flatten(1)
+    columns = field.tensor(index.reshape(groups.shape)[..., None] * n_curves + np.arange(n_curves)).flatten(1)
     gram = (x.T @ x / field.n)[columns[..., None], columns[:, None]]
     sinks = field.tensor(model.sinks)
     whole, scanned = (
-        (y.T @ x / field.n).gather(1, columns).view(*groups.shape, curves)
+        (y.T @ x / field.n).gather(1, columns).view(*groups.shape, n_curves)
         for y in (field.adjusted(sinks), field.here[:, sinks])
     )
     active = field.tensor(np.hstack([model.rivals >= 0, np.zeros_like(model.twins, bool), model.given >= 0]))
@@ -89,12 +116,12 @@ def _regressors(field: Field, genes: Tensor, lag: int) -> Tensor:
 
 def _wald(gram: Tensor, cross: Tensor, active: Tensor) -> Tensor:
     """Give each active group's squared partial correlation given the others. ``cross`` is sinks, groups, curves."""
-    sinks, groups, curves = cross.shape
-    on = active.repeat_interleave(curves, 1).to(gram.dtype)
+    sinks, groups, n_curves = cross.shape
+    on = active.repeat_interleave(n_curves, 1).to(gram.dtype)
     precision = inverse(gram * on[:, None] * on[..., None])
     cross = cross.flatten(1) * on
-    beta = (precision @ cross[..., None]).view(sinks, groups, curves, 1)
-    blocks = precision.view(sinks, groups, curves, groups, curves).diagonal(dim1=1, dim2=3).permute(0, 3, 1, 2)
+    beta = (precision @ cross[..., None]).view(sinks, groups, n_curves, 1)
+    blocks = precision.view(sinks, groups, n_curves, groups, n_curves).diagonal(dim1=1, dim2=3).permute(0, 3, 1, 2)
     unexplained = 1 - (beta.flatten(1) * cross).sum(1, keepdim=True)
     return (beta * (inverse(blocks, 0) @ beta)).sum((2, 3)) / unexplained.clamp_min(1e-3)
 

@@ -53,6 +53,7 @@ class Scan:
     def add(self, field: Field, fold: Tensor | None = None) -> None:
         """Add a tile."""
         here, squares = field.here, field.here.square()
+        groups: list[slice | Tensor]
         groups = [slice(None)] if fold is None else [torch.nonzero(fold == k)[:, 0] for k in range(FOLDS)]
         parts = [here[cells] for cells in groups]
         for lag, genes in itertools.product(range(field.n_lags), runs(here)):

@@ -82,9 +82,10 @@ def train(
     batches = itertools.cycle(_batches(field, genes, rows))
     # From random weights the gates must wait for the networks, or the penalty closes them all.
     slower, gates = 1 if informed else 8, network.gates
-    rates = [GATE_RATE / slower if part is gates.mu else RATE for part in network.parameters()]
+    rates = [GATE_RATE / slower**0.5 if part is gates.mu else RATE for part in network.parameters()]
     step = Adam(list(network.parameters()), rates, half_life=HALF_LIFE * slower)
-    history, previous, converged = [], None, False
+    history: list[Tensor] = []
+    previous, converged = None, False
     with progress(MAX_STEPS, "GEASS network") as bar:
         while len(history) < MAX_STEPS and not converged:
             for _ in range(CHECK_EVERY):

@@ -133,7 +133,7 @@ def geass(
     where, stream = pick_device(device), np.random.default_rng(rng)
     names = [covariates] if isinstance(covariates, str) else list(() if covariates is None else covariates)
     expression = read_expression(adata, layer=layer, mask_var=mask_var, max_genes=MAX_GENES)
-    known = read_covariates(adata, names + [sample_key] * (sample_key is not None), expression.cells)
+    known = read_covariates(adata, names if sample_key is None else [*names, sample_key], expression.cells)
     cell_graph = read_graph(
         adata, graph, kind=graph_kind, sample_key=sample_key, cells=expression.cells, categories=known.codes
     )

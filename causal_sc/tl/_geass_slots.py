@@ -96,7 +96,7 @@ def _edge_table(
         # Along a flow, the other reading of "a raises b" is "b lowers a".
         "weight": np.where(mirrored & (kind == "flow"), -pairs.weight, pairs.weight),
         "qvalue": chosen.qvalue[rows],
-        "evidence": pd.Categorical(np.where(chosen.by_module[rows], "module", "pair")),
+        "evidence": pd.Categorical(np.where(chosen.by_module[rows], "module", "order" if kind == "flow" else "pair")),
         "directed": pairs.directed,
         "curved": 2 * pairs.bend**2 > pairs.z**2,
         "lag": pairs.lag,
