@@ -13,8 +13,7 @@ from causal_sc._stats import step_up
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-_DOUBT = 1.0  # log-odds taken off every edge, for all that the model leaves out
-_WORST = 5  # no called edge is in error with more than this many times the false discovery rate
+_WORST = 10  # no called edge is in error with more than this many times the false discovery rate
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ def weigh(found: Findings, tested: NDArray) -> Evidence:
     """
     odds, z = found.odds, np.where(tested[:, None], found.z, 0)
     candidates = (odds > 0) & tested[:, None]
-    error = special.expit(_DOUBT - odds[candidates])
+    error = special.expit(-odds[candidates])
     order, posterior = np.argsort(error, kind="stable"), np.empty(len(error))
     posterior[order] = np.cumsum(error[order]) / np.arange(1, len(error) + 1)
     qvalue = np.ones(odds.shape)

@@ -39,7 +39,7 @@ class HardPoint:
     total: Tensor  # (I - W)^-1
     leftover: Tensor  # [i, j]: the sum of x_i times gene j's residual
     noise: Tensor  # genes: residual variance
-    loss: Tensor
+    loss: float
 
 
 class HardLikelihood:
@@ -60,7 +60,7 @@ class HardLikelihood:
         self.sizes = tensor(moments.sizes)
         self.targets, self.real = (torch.tensor(part).to(self.sizes.device) for part in padded_targets(screen.hits))
         self.start = self.sizes.new_zeros(0)
-        self.own = self.targets.new_zeros(size, 0)
+        self.fitted, self.own = self.targets.new_zeros(0), self.targets.new_zeros(size, 0)
 
     def _minors(self, total: Tensor) -> Tensor:
         """Give each perturbation's block of ``total``, since ``det(I - W U) = det(I - W) det(total[t, t])``."""
@@ -79,7 +79,7 @@ class HardLikelihood:
         leftover = torch.einsum("jik,kj->ij", self.scatter, undo)
         noise = (undo * leftover).sum(0) / self.counts
         volume = self.sizes @ (undo.logdet() + self._minors(total).logdet())
-        return HardPoint(weights, nuisance, total, leftover, noise, 0.5 * self.counts @ noise.log() - volume)
+        return HardPoint(weights, nuisance, total, leftover, noise, float(0.5 * self.counts @ noise.log() - volume))
 
     def adapt(self, point: HardPoint) -> HardPoint:
         """Nothing is held fixed within a round."""

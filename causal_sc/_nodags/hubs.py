@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 _LOCAL = 0.07  # a direction that moves a smaller share of the genes is taken for a hub without a trial
 _FOLLOWED = 3.5  # as is one along which the gene's own perturbation moves the others by this z value
-_SPARE = 2  # axes beyond the factors that trials search too
 _EDGE_PRICE, _LOADING_PRICE = 3.0, 1.3  # in log-likelihood
 _TRIAL_ROUNDS = 5
 
@@ -32,12 +31,13 @@ class _Directions:
     rows: Tensor  # genes x genes, of unit length
     lead: Tensor  # the gene's own loading over the largest: a hub moves more than any of its targets
     variance: Tensor  # that it gives the gene itself
-    factor: Tensor  # whether a factor holds it, and not a spare axis
 
 
 def free_clear_hubs(search: Search[SoftLikelihood]) -> None:
     """Turn into hubs all the factors that move only a few genes, or that a perturbation moves."""
-    found, likelihood, point = _directions(search, 0), search.likelihood, search.point
+    if not search.likelihood.n_factors:
+        return
+    found, likelihood, point = _directions(search), search.likelihood, search.point
     others = normalize(found.rows - found.rows.diagonal().diag()) * found.rows.diagonal().sign()[:, None]
     noise = (others @ point.scatter * others).sum(1) / likelihood.count
     followed = (likelihood.unexplained(point) * others).sum(1) / noise.clamp(min=1e-12).sqrt()
@@ -53,7 +53,9 @@ def try_hubs(search: Search[SoftLikelihood], n_trials: int) -> Search[SoftLikeli
     """Try unperturbed genes as hubs one at a time, keeping each that explains the data more cheaply."""
     untried = ~search.likelihood.targeted
     for _ in range(n_trials):
-        found = _directions(search, _SPARE)
+        if not search.likelihood.n_factors:
+            break
+        found = _directions(search)
         merit = found.lead / found.rows.abs().sum(1) ** 2
         merit, hub = merit.where(untried & (found.lead > 0.7), -1).max(0, keepdim=True)
         if merit < 0:
@@ -71,9 +73,9 @@ def _price(search: Search[SoftLikelihood]) -> float:
     return loss + _EDGE_PRICE * n_edges + _LOADING_PRICE * search.likelihood.n_factors * len(search.allowed)
 
 
-def _directions(search: Search[SoftLikelihood], spare: int) -> _Directions:
+def _directions(search: Search[SoftLikelihood]) -> _Directions:
     likelihood, point = search.likelihood, search.point
-    loadings = point.loadings(max(likelihood.n_factors + spare, 1))
+    loadings = point.loadings(likelihood.n_factors)
     # Undoing the network turns what a factor does to expression into the push that it gives each gene.
     basis, sizes = torch.linalg.qr((loadings - loadings @ point.weights).T)
     mix = normalize(basis)
@@ -87,7 +89,6 @@ def _directions(search: Search[SoftLikelihood], spare: int) -> _Directions:
         rows=rows,
         lead=(moves.diagonal() / moves.amax(1)).nan_to_num(0) * eligible,
         variance=rows.diagonal() ** 2 / (mix @ torch.linalg.pinv(sizes).T).square().sum(1).clamp(min=1e-12),
-        factor=mix[:, : likelihood.n_factors].square().sum(1) > 0.5,
     )
 
 
@@ -102,5 +103,5 @@ def _promote(search: Search[SoftLikelihood], found: _Directions, hubs: Tensor) -
     idle = nuisance[2, hubs].clamp(min=0) * (real[hubs].sum(1) < 3)
     nuisance[0, hubs] += idle
     nuisance[2, hubs] += found.variance[hubs] - idle
-    search.likelihood.drop_factors(int(found.factor[hubs].sum()))
+    search.likelihood.drop_factors(len(hubs))
     search.jump(weights, nuisance.flatten())

@@ -41,8 +41,8 @@ class FisherTables:
         in_means = self.moved.diagonal()[second].outer(self.mean.diagonal()[second])
         return lengths[third].outer(lengths[second]) + self.covariance[third, second] ** 2 + in_means
 
-    def matrix(self, rates: Tensor, extra: Tensor, source: Tensor, target: Tensor) -> Tensor:
-        """Give the matrix for the four kinds of nuisance parameter, with ``extra`` on their diagonal, and some edges.
+    def matrix(self, fitted: Tensor, rates: Tensor, extra: Tensor, source: Tensor, target: Tensor) -> Tensor:
+        """Give the matrix for the ``fitted`` nuisance parameters, with ``extra`` on their diagonal, and some edges.
 
         ``rates`` holds the derivatives of the two kinds of variance in their parameters.
         """
@@ -55,6 +55,9 @@ class FisherTables:
         in_covariance = torch.cat([measurement, none, intrinsic, none, edge])
         in_mean = torch.cat([none, one, none, one, edge])
 
+        kept = torch.cat([fitted, torch.arange(4 * size, len(v), device=fitted.device)])
+        u, v, a, in_covariance, in_mean = (part[kept] for part in (u, v, a, in_covariance, in_mean))
+
         by_u, by_v = self.covariance.index_select(1, u).mul_(in_covariance), self.covariance.index_select(1, v)
         by_a, mean = self.moved.index_select(1, a).mul_(in_mean), self.mean.index_select(1, v)
         information = mean.new_empty(len(v), len(v))
@@ -64,7 +67,7 @@ class FisherTables:
             block.addcmul_(by_v.index_select(0, u[rows]), by_u.index_select(0, v[rows])).mul_(in_covariance[rows, None])
             means = by_a.index_select(0, a[rows]).mul_(mean.index_select(0, v[rows]))
             torch.addcmul(block, means, in_mean[rows, None], out=information[rows])
-        information.diagonal()[: 4 * size] += extra.float()
+        information.diagonal()[: len(fitted)] += extra[fitted].float()
         return information
 
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from torch import Tensor
 
 Edges = tuple[Tensor, ...]  # sources and targets
-Information = Callable[[Tensor, Tensor], Tensor]  # of the nuisance parameters, then of the given edges
+Information = Callable[[Tensor, Tensor], Tensor]  # of the fitted nuisance parameters, then of the given edges
 
 
 class Point(Protocol):
@@ -16,7 +16,7 @@ class Point(Protocol):
 
     weights: Tensor  # genes x genes
     nuisance: Tensor
-    loss: Tensor
+    loss: float
 
 
 class Likelihood(Protocol):
@@ -24,6 +24,7 @@ class Likelihood(Protocol):
 
     negligible: float  # the size of weight that counts as no edge
     start: Tensor  # the first nuisance parameters
+    fitted: Tensor  # the positions of those that move; the next two entries count among these
     n_aside: int  # how many of them, from the first on, set no gene's scale
     own: Tensor  # genes x few: the nuisance parameters that set the scale of each gene's outgoing edges
 

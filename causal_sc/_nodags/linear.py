@@ -46,8 +46,11 @@ def fit_soft(screen: Screen, moments: Moments, allowed: NDArray, n_factors: int 
             search.run(3)
             free_clear_hubs(search)
         search.run(8)
-        search = try_hubs(search, min(_MAX_TRIALS, _TRIAL_PAIRS // allowed.size))
-    search.run(6 if likelihood.choose_factors else _MAX_ROUNDS, at_least=0)
+        if n_trials := min(_MAX_TRIALS, _TRIAL_PAIRS // allowed.size):
+            search = try_hubs(search, n_trials)
+            search.run(10, at_least=0)
+    else:
+        search.run(_MAX_ROUNDS, at_least=3)
 
     likelihood, point = search.likelihood, search.point
     measurement, offset, intrinsic, push = _arrays(*natural(point.nuisance))

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from causal_sc._nodags.search import BEND
 from causal_sc._nodags.states import draw_cells
 from causal_sc._nodags.train import WORTHWHILE
 
@@ -74,9 +75,9 @@ def explains_shifts(neural: Model, screen: Screen, worth: NDArray, efficacy: Eff
 
 def revise(found: Findings, flow: Flow, model: Model, cells: Cells, bends: Tensor) -> Findings:
     """Add the edges that only the flow sees, and discount those that its mask closed. For hard interventions."""
-    slope, overall, perturbed = _test_parents(flow, cells)
+    slope, size, overall, perturbed = _test_parents(flow, cells)
     curved = np.where(bends.cpu().numpy() > 0, np.maximum(overall, 0) ** 2 / 2 - _search_price(model), -np.inf)
-    new = (curved > 0) & (found.odds <= 0) & (perturbed > 2)
+    new = (curved > 0) & (found.odds <= 0) & (perturbed > 2) & (size**2 > BEND**2 * size**2 @ size**2)
     odds = np.where(overall < 3, np.minimum(found.odds, overall - 3), found.odds)
     return replace(
         found,
@@ -94,7 +95,8 @@ def _search_price(model: Model) -> float:
 def _test_parents(flow: Flow, cells: Cells) -> list[NDArray]:
     """Test what each parent adds to its gene, and give genes-by-genes matrices that are zero for no parent.
 
-    They hold the mean derivative, the z value in all cells, and that in the cells where the parent was set.
+    They hold the mean derivative, the standard deviation of what is added, its z value in all cells, and that in
+    the cells where the parent was set.
     """
     mask, size = flow.likely_mask(), len(flow.parents)
     overall, perturbed = mask.new_zeros(2, 2, *mask.shape)  # each a sum of products, and a sum of squares
@@ -112,5 +114,6 @@ def _test_parents(flow: Flow, cells: Cells) -> list[NDArray]:
         sums[0] / (flow.log_noise.exp()[:, None] * sums[1].sqrt()).clamp(min=1e-9) for sums in (overall, perturbed)
     ]
     return [
-        mask.new_zeros(size, size).scatter_(1, flow.parents, part * mask).T.cpu().numpy() for part in (mean, *scores)
+        mask.new_zeros(size, size).scatter_(1, flow.parents, part * mask).T.cpu().numpy()
+        for part in (mean, (overall[1] / len(cells.state)).sqrt(), *scores)
     ]

@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from causal_sc._nodags.likelihood import Edges, Likelihood, Point
 
 _MAX_STEPS = 5
+_SHARE = 0.05  # of the gain so far, below which a step is left to the next round
 _LENGTHS = (1, 0.4, 0.15, 0.04, 0.005)
-_ENOUGH = 0.002  # the gain in log-likelihood for each parameter below which a step is not worth taking
+_ENOUGH = 0.005  # the gain in log-likelihood for each parameter below which a step is not worth taking
 
 
 @dataclass(frozen=True)
@@ -67,39 +68,32 @@ def descend(likelihood: Likelihood, start: Point, sites: Sites, curvature: Curva
 
     Returns the point reached, the Newton step that remains for the weights, and the shortest step length used.
     """
-    first, edges = curvature.first, sites.edges
+    first, edges, fitted = curvature.first, sites.edges, likelihood.fitted
 
-    def visit(at: Tensor) -> tuple[Point, Tensor]:
-        point = likelihood.evaluate(torch.zeros_like(start.weights).index_put_(edges, at[first:]), at[:first])
-        return point, point.loss + at[first:] @ (0.5 * sites.precision * at[first:] - sites.pull)
+    def visit(at: Tensor) -> tuple[Point, float]:
+        weights = torch.zeros_like(start.weights).index_put_(edges, at[first:])
+        point = likelihood.evaluate(weights, start.nuisance.index_copy(0, fitted, at[:first]))
+        return point, point.loss + float(at[first:] @ (0.5 * sites.precision * at[first:] - sites.pull))
 
     def downhill(point: Point) -> Tensor:
         nuisance, weights = likelihood.slopes(point)
-        return torch.cat([nuisance, weights[edges] + sites.pull - sites.precision * point.weights[edges]])
+        return torch.cat([nuisance[fitted], weights[edges] + sites.pull - sites.precision * point.weights[edges]])
 
-    def direction(slope: Tensor, pairs: list[tuple[Tensor, Tensor]]) -> Tensor:
-        if not pairs:
-            return curvature.solve(slope)
-        move, turn = pairs[-1]
-        along = move @ slope / (move @ turn)
-        step = direction(slope - along * turn, pairs[:-1])
-        return step + (along - turn @ step / (move @ turn)) * move
-
-    values = torch.cat([start.nuisance, start.weights[edges]])
+    values = torch.cat([start.nuisance[fitted], start.weights[edges]])
     point, objective = visit(values)
-    while not spectral_radius(point.weights) < 1 and point.weights.isfinite().all():  # after edges came or went
+    while not is_stable(point.weights) and point.weights.isfinite().all():  # after edges came or went
         values[first:] *= 0.8
         point, objective = visit(values)
-    slope, shortest = downhill(point), 1.0
+    slope, shortest, opening = downhill(point), 1.0, objective
     pairs: list[tuple[Tensor, Tensor]] = []
     for _ in range(_MAX_STEPS):
-        step = direction(slope, pairs)
+        step = _direction(curvature, slope, pairs)
         promised = float(step @ slope)
-        if promised <= _ENOUGH * len(values):
+        if promised <= max(_ENOUGH * len(values), _SHARE * (opening - objective)):
             break
         for length in _LENGTHS:
             trial, reached = visit(values + length * step)
-            if reached < objective and spectral_radius(trial.weights) < 1:
+            if reached < objective and is_stable(trial.weights):
                 break
         else:
             return point, curvature.solve(slope)[first:], 0
@@ -110,14 +104,24 @@ def descend(likelihood: Likelihood, start: Point, sites: Sites, curvature: Curva
     return point, curvature.solve(slope)[first:], shortest
 
 
-def spectral_radius(weights: Tensor) -> Tensor:
-    """Bound the spectral radius from above by a root of the norm of a power, stopping once that is below 1."""
-    power, bound = weights.float(), weights.new_zeros(())
-    for squarings in range(7):
-        norm = power.norm().clamp(min=1e-30)
-        bound, power = bound + norm.log() / 2**squarings, power / norm
-        if bound < 0:
-            break
-        power = torch.where(power.abs() > 1e-15, power, 0)  # subnormal numbers are slow
-        power = power @ power
-    return bound.exp()
+def _direction(curvature: Curvature, slope: Tensor, pairs: list[tuple[Tensor, Tensor]]) -> Tensor:
+    """Give the BFGS step, after earlier ``pairs`` of a move and the change in gradient that it made."""
+    if not pairs:
+        return curvature.solve(slope)
+    move, turn = pairs[-1]
+    along = move @ slope / (move @ turn)
+    step = _direction(curvature, slope - along * turn, pairs[:-1])
+    return step + (along - turn @ step / (move @ turn)) * move
+
+
+def is_stable(weights: Tensor) -> bool:
+    """Say whether some power of the weights has a norm below 1, so that the equilibrium attracts."""
+    size, reach = weights.abs(), torch.ones_like(weights[0])
+    for _ in range(16):
+        reach = size @ reach
+    if reach.max() < 1:  # the cheap bound, which ignores that paths can cancel
+        return True
+    for _ in range(6):
+        weights = weights.where(weights.abs() > 1e-15, 0)  # subnormal numbers are slow
+        weights = weights @ weights
+    return bool(weights.norm() < 1)

@@ -24,11 +24,14 @@ if TYPE_CHECKING:
 MAX_EDGES = 8000  # in the working set, whose information matrix is dense
 _MAX_JUDGED = 2**18  # edges outside it that get a probability in the end
 _MEMORY = 0.3  # the share of a site that survives a round
+_BRISK_ROUNDS, _LATE_MEMORY = 5, 0.7  # after which more survives, to calm edges that flicker
 _HOPELESS = -5.5  # log-odds below which an edge leaves the working set
 _OPEN = 0.01  # the least prior variance of a weight that is given a fresh chance
 _HUNCH_ROUNDS = 3
 _TOLERANCE = 0.02  # on the change in edge probabilities, relative to their sum
-_BEND = 0.3  # how far a path through another gene may stray from the product of its weights
+# How far a path through another gene may stray from the product of its weights: by the share BEND, and by up to
+# _MOST_BEND as long as that stays within _DOUBT times the variance of the edge beside it.
+BEND, _MOST_BEND, _DOUBT = 0.2, 0.8, 5
 
 L = TypeVar("L", bound=Likelihood)
 
@@ -72,9 +75,9 @@ class Search(Generic[L]):
                 if self.converged and done >= at_least:
                     break
                 before = self.odds.sigmoid()
-                self._round(before)
+                self._round(before, _MEMORY if done < _BRISK_ROUNDS else _LATE_MEMORY)
                 real = self.odds.sigmoid()
-                self.history.append((float(self.point.loss), float(real.sum())))
+                self.history.append((self.point.loss, float(real.sum())))
                 self.converged = float((real - before).abs().sum()) < _TOLERANCE * (self.history[-1][1] + 50)
                 bar.update()
 
@@ -87,21 +90,22 @@ class Search(Generic[L]):
         weights, inside = self.point.weights, self.precision > 0
         slope, curvature = self.likelihood.slopes(self.point)[1], self.likelihood.expand(self.point)[0]
         estimate, variance = self.estimate.where(inside, slope / curvature), self.variance.where(inside, 1 / curvature)
-        spike = self.likelihood.negligible**2 + _BEND**2 * weights**2 @ weights**2
+        paths = weights**2 @ weights**2
+        spike = self.likelihood.negligible**2 + (_DOUBT * variance).clamp(BEND**2 * paths, _MOST_BEND**2 * paths)
         odds = torch.full_like(weights, -torch.inf)
         for chunk in torch.stack(_best(estimate**2 / variance, self.allowed, _MAX_JUDGED)).split(2**14, 1):
             edges, counted = tuple(chunk), self.odds[tuple(chunk)].sigmoid()
             odds[edges] = self.prior.posterior(edges[0], estimate[edges], variance[edges], spike[edges], counted).odds
         return weights.where((self.odds > 0) & (weights != 0), estimate), odds
 
-    def _round(self, real: Tensor) -> None:
+    def _round(self, real: Tensor, memory: float) -> None:
         likelihood = self.likelihood
         point = likelihood.adapt(self.point)
         singly, information = likelihood.expand(point)
         sites = self._working_set(likelihood.slopes(point)[1], singly, likelihood.hunches(point), real)
         edges, curvature = sites.edges, Curvature(information(*sites.edges), sites, self.damping)
         self.point, remaining, shortest = descend(likelihood, point, sites, curvature)
-        require_finite(self.point.loss, "The network fit")
+        require_finite(torch.tensor(self.point.loss), "The network fit")
         self.damping = min(max(self.damping * (0.3 if shortest == 1 else 1 if shortest >= 0.4 else 3), 0.003), 3)
 
         # Damping acts as one more site, centred on the present weight, so it leaves the cavity too.
@@ -112,8 +116,8 @@ class Search(Generic[L]):
         self.prior.learn(edges[0], belief)
         precision = torch.maximum(1 / belief.variance - 1 / variance, 0.5 / (belief.mean**2 + belief.variance))
         # Variances are blended, not precisions, so that an edge can leave the spike in one round.
-        precision = 1 / torch.lerp(1 / precision, 1 / sites.precision, _MEMORY)
-        pull = torch.lerp(belief.mean, weights + remaining, _MEMORY) * (precision + 1 / variance) - cavity / variance
+        precision = 1 / torch.lerp(1 / precision, 1 / sites.precision, memory)
+        pull = torch.lerp(belief.mean, weights + remaining, memory) * (precision + 1 / variance) - cavity / variance
         self.precision, self.pull, self.estimate, self.variance = (
             torch.zeros_like(real).index_put_(edges, values) for values in (precision, pull, cavity, variance)
         )
@@ -123,7 +127,9 @@ class Search(Generic[L]):
         """Keep the edges that have a chance, and let in the most promising of the rest."""
         outside, spike = self.allowed & (self.precision == 0), self.likelihood.negligible**2
         odds, precision, n_real = self.odds.clone(), self.precision.clone(), int(real.sum())
-        intake = max(300, len(real), n_real // 2)
+        # The cost is cubic, so the set grows fast only while it is small or edges are still being found.
+        growth = n_real - int(self.history[-2][1]) if len(self.history) > 1 else len(real)
+        intake = max(300, len(real) // 3, 3 * growth // 2)
 
         new = _best(slope**2 / curvature, outside, intake)
         belief = self.prior.posterior(new[0], slope[new] / curvature[new], 1 / curvature[new], spike)

@@ -21,6 +21,7 @@ from torch import Tensor
 
 from causal_sc._nodags.information import FisherTables
 from causal_sc._nodags.moments import MEDIAN_CHI2, to_precise
+from causal_sc._runtime import precise
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -29,10 +30,11 @@ if TYPE_CHECKING:
     from causal_sc._nodags.moments import Moments
 
 MAX_FACTORS = 30
-_LOG_VARIANCE_SD = 0.8  # of the prior on each kind of noise, across genes
+_LOG_VARIANCE_SD = 0.5  # of the prior on each kind of noise, across genes
 _OFFSET_SHARE = 0.3  # the prior size of an offset, relative to a typical push
 _KNEE = 0.05  # below this, a variance is the exponential of its parameter and not the parameter itself
 _NO_NOISE = -0.4  # a parameter whose variance is next to nothing
+_PRECISE_UP_TO = 200  # genes; beyond this the algebra is in float32, at half the cost
 _DRAG = 0.002  # extra curvature a cell on nuisance parameters, whose valleys bend too much for full steps
 
 
@@ -50,7 +52,7 @@ class SoftPoint:
     whiten: Tensor  # turns the covariance without factors into the identity
     spectrum: Tensor  # of the whitened sample covariance, largest first
     axes: Tensor
-    loss: Tensor
+    loss: float
 
     @property
     def push(self) -> Tensor:
@@ -72,7 +74,8 @@ class SoftLikelihood:
         self, moments: Moments, hits: NDArray, opaque: NDArray, n_factors: int | None, device: torch.device
     ) -> None:
         # A perturbation with a target outside the model has a free mean, and informs the covariance only.
-        groups, tensor = (moments.sizes > 0) & ~opaque, partial(to_precise, device=device)
+        groups, small = (moments.sizes > 0) & ~opaque, hits.shape[1] <= _PRECISE_UP_TO
+        tensor = partial(to_precise if small else partial(torch.tensor, dtype=torch.float32), device=device)
         self.hits, self.means = tensor(hits[groups]), tensor(moments.means[groups])
         self.sizes, self.within, self.unit = (
             tensor(moments.worth[groups]),
@@ -82,28 +85,37 @@ class SoftLikelihood:
         self.count, self.size, self.bulk = max(moments.freedom + int(groups.sum()) - 1, 1), len(self.unit), moments.bulk
         self.targeted, self.members = self.hits.any(0), self.hits.to_sparse()
         self.choose_factors, self.n_factors, self._held = n_factors is None and not self.bulk, n_factors or 0, 0
-        self.n_aside = 2 * self.size
-        self.own = torch.arange(2 * self.size, 4 * self.size, device=self.unit.device).view(2, -1).T
+        # Untargeted genes have no push or offset. One of them keeps its idle pair, which stands in for all.
+        idle = self.targeted.int().argmin()
+        moves = torch.ones_like(self.targeted).repeat(4, 1)
+        moves[1::2] = self.targeted.index_fill(0, idle, True)
+        position = moves.flatten().cumsum(0).view(4, -1) - 1
+        self.fitted, self.n_aside = moves.flatten().nonzero()[:, 0], int(moves[:2].sum())
+        self.own = torch.stack([position[2], position[3].where(self.targeted, position[3, idle])], 1)
         self._weigh_groups(0.0)
+        # How much of a gene's variance is noise follows from its expression, so priors lie along a line in it.
+        rank = tensor(moments.centre).argsort(stable=True).argsort().to(self.unit) / self.size - 0.5
+        self._trend = torch.vander(rank, 2 if self.size >= 15 else 1, increasing=True)
 
         shifts = self.sizes @ (self.hits * (self.means - self.means.median(0).values))
         push, one = shifts / (self.sizes @ self.hits).clamp(min=1e-9), torch.ones_like(shifts)
         self.start = torch.cat(
             [one, 0 * one, _NO_NOISE * one, push] if self.bulk else [one / 2, 0 * one, one / 2, push]
         )
-        self._fit_priors(self.start, one)
+        self._fit_priors(self.start, one, one)
         for _ in range(0 if self.bulk else 3):  # plain factor analysis, so that the variances start near their values
             point = self.adapt(self.evaluate(torch.zeros_like(self.within), self.start))
             own = (point.scatter.diagonal() / self.count - point.loadings(self.n_factors).square().sum(0)).clamp(
                 min=0.2
             )
-            self.start = torch.cat([own / 2, 0 * one, own / 2, push])
+            self.start = torch.cat([0.7 * own, 0 * one, 0.3 * own, push])
 
     def evaluate(self, weights: Tensor, nuisance: Tensor) -> SoftPoint:
         """Compute the negative log-likelihood, less a constant, with the best baseline and loadings."""
         measurement, offset, intrinsic, push = natural(nuisance)
         identity = torch.eye(self.size, device=weights.device).to(weights)
         total = torch.linalg.inv_ex(identity - weights).inverse
+        total = total.where(total.abs() > 1e-12, 0)  # long weak paths would give subnormal numbers, which are slow
         latent = total.T @ (intrinsic[:, None] * total)
         residual = self.means - self.members @ (push[:, None] * total + offset.diag())
         baseline = self.worth @ residual / self.worth.sum()
@@ -115,16 +127,18 @@ class SoftLikelihood:
         spectrum, axes = torch.linalg.eigh(white.nan_to_num(0, 0, 0))
         spectrum, axes = spectrum.flip(0), axes.flip(1)
         top = spectrum[: self.n_factors].clamp(min=1)
-        deviance = 2 * root.diagonal().log().sum() + white.trace() - (top - 1 - top.log()).sum()
-        loss = 0.5 * (self.count * deviance + self._stiffness @ (_for_prior(nuisance)[0] - self._centre) ** 2)
-        loss = loss.where(failed == 0, torch.inf)
+        deviance = precise(torch.cat([2 * root.diagonal().log(), white.diagonal(), top.log() + 1, -top])).sum()
+        penalty = self._stiffness @ (_for_prior(nuisance)[0] - self._centre) ** 2
+        loss = torch.inf if failed else 0.5 * (self.count * float(deviance) + float(penalty))
         return SoftPoint(weights, nuisance, total, latent, residual, baseline, scatter, whiten, spectrum, axes, loss)
 
     def adapt(self, point: SoftPoint) -> SoftPoint:
         """Update the priors, the number of factors and the drift of group means."""
         # Each edge into a gene uses up degrees of freedom, and more so for having been selected.
         freedom = (self.count - 8 - 2 * (point.weights.abs() > 3 * self.negligible).sum(0)).clamp(min=self.count / 4)
-        self._fit_priors(point.nuisance, (point.scatter.diagonal() / freedom).clamp(0.2, 1))
+        self._fit_priors(
+            point.nuisance, point.weights.square().sum(1), (point.scatter.diagonal() / freedom).clamp(0.2, 1)
+        )
         self._held -= 1
         if self.choose_factors and self._held < 0:
             spectrum = point.spectrum[: self.count]
@@ -161,7 +175,8 @@ class SoftLikelihood:
         effects = point.push[:, None] * point.total
         tables = FisherTables(point.total, point.latent, effects, *self._precisions(point), self.design, self.count)
         extra = self._stiffness * _for_prior(point.nuisance)[1] ** 2 + _DRAG * self.count + 4
-        return tables.of_weights().to(extra).clamp(min=1e-6), partial(tables.matrix, _rates(point.nuisance), extra)
+        matrix = partial(tables.matrix, self.fitted, _rates(point.nuisance), extra)
+        return tables.of_weights().to(extra).clamp(min=1e-6), matrix
 
     def unexplained(self, point: SoftPoint) -> Tensor:
         """Give z values of what the model misses of each gene's perturbation, in the sense of its push."""
@@ -195,10 +210,12 @@ class SoftLikelihood:
         counts = self.worth @ self.hits
         self.design = self.members.T @ (self.worth[:, None] * self.hits) - counts.outer(counts) / self.worth.sum()
 
-    def _fit_priors(self, nuisance: Tensor, bulk_noise: Tensor) -> None:
+    def _fit_priors(self, nuisance: Tensor, outflow: Tensor, bulk_noise: Tensor) -> None:
         """Centre the Gaussian prior of each kind of nuisance parameter on what the other genes have."""
         values = _for_prior(nuisance)[0].view(4, -1)
-        centre, variance = values.mean(1, keepdim=True).clamp(min=-4).repeat(1, self.size), torch.empty_like(values)
+        weighted = self._trend * (outflow.clamp(max=0.2) + 0.005)[:, None]  # only targets reveal a gene's own noise
+        centre = (values @ weighted @ torch.linalg.inv(self._trend.T @ weighted) @ self._trend.T).clamp(min=-4)
+        variance = torch.empty_like(values)
         pushes = values[3, self.targeted]
         size = pushes.square().mean() + 1e-3
         centre[1], variance[1] = 0, _OFFSET_SHARE**2 * size
