@@ -138,6 +138,8 @@ def geass(
         adata, graph, kind=graph_kind, sample_key=sample_key, cells=expression.cells, categories=known.codes
     )
     links = Links.read(cell_graph.weights, cell_graph.kind)
+    if links.kind == "flow" and stages == "network" and fdr is not None:
+        raise ValueError("Along a flow the network cannot be tested on its own. Pass fdr=None, or stages='both'.")
     if links.kind == "track" and len(expression.genes) > MAX_GENES_IN_TIME:
         expression = read_expression(adata, layer=layer, mask_var=mask_var, max_genes=MAX_GENES_IN_TIME)
     if n_genes is not None and n_genes > len(expression.genes):
