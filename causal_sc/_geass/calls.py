@@ -75,10 +75,13 @@ def resolve(field: Field, scores: PairScores, pairs: Pairs, fdr: float, *, disco
         bend_back[couple[~as_first]] = pairs.bend[~as_first]
         lean = direction.in_space(field, pairs[first], bend_back)[couple]
         agrees = np.where(as_first, lean > 0, lean < 0)
-        chosen, worst = first.copy(), np.ones(len(first), np.float32)
+        chosen, (worst, best) = first.copy(), (np.ones_like(share[first]), np.zeros_like(share[first]))
         chosen[couple[agrees]] = np.flatnonzero(agrees)
-        np.minimum.at(worst, couple, share)  # with no direction, both readings must survive their rivals
-        pairs, share = replace(pairs[chosen], directed=agrees[chosen]), np.where(agrees[chosen], share[chosen], worst)
+        np.minimum.at(worst, couple, share)
+        np.maximum.at(best, couple, share)
+        pairs = replace(pairs[chosen], directed=agrees[chosen])
+        # With no direction, both readings must survive. In a module one will not: its sinks explain each other.
+        share = np.select([pairs.directed, pairs.q_module < 1], [share[chosen], best], worst)
     pairs = pairs.scaled(share)
     return pairs[np.argsort(-pairs.z, kind="stable")]
 

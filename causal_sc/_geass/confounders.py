@@ -10,6 +10,7 @@ from scipy import special
 from torch import Tensor
 
 from .algebra import curves, eigen, leading_axes, orthonormal, runs, unit, without
+from .calibration import null_variance
 
 if TYPE_CHECKING:
     from .neighbours import Neighbours
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
 MAX_FACTORS = 30
 CELLS_PER_FACTOR = 30
 BROAD_GENES = 8  # a factor carried by fewer genes may be an interaction, so it stays in the data
-RESPONSIVE = 0.15  # correlation with one gene's exposure, beyond noise, that makes a factor a response
+MARKER_LEAK = 0.25  # share of a marker's loading that its own part can still show across an edge
+RESPONSIVE = 0.15  # multiple correlation with single genes in the neighbours that makes a factor a response
 
 
 @dataclass(frozen=True)
@@ -55,22 +57,22 @@ class Confounders:
 
 
 def _unresponsive(factors: Tensor, x: Tensor, neighbours: Neighbours) -> Tensor:
-    """Drop the mixes of ``factors`` that answer to one gene in the neighbours.
+    """Drop the mixes of ``factors`` that answer to single genes in the neighbours.
 
-    Such a mix is a programme which that gene switches on, and no confounder. Only the part of a gene that is
+    Such a mix is a programme which those genes switch on, and no confounder. Only the part of a gene that is
     its own counts, since a marker of a factor would predict the factor anyway.
     """
     (n, k), parts = factors.shape, []
-    basis = factors / n**0.5
+    noise = (float(special.chdtri(k, 0.025 / x.shape[1] / neighbours.n_lags)) * null_variance(n)) ** 0.5
     for genes in runs(x):
-        own = unit(without(x[:, genes], basis))
+        loadings = x[:, genes].T @ factors / n
+        own = unit(x[:, genes] - factors @ loadings.T)
         for lag in range(neighbours.n_lags):
-            seen = unit(neighbours.gather(own, lag + 1))
-            parts += [unit(neighbours.local(curve)).T @ factors / n for curve in curves(seen)]
+            for curve in curves(unit(neighbours.gather(own, lag + 1))):
+                r = unit(neighbours.local(curve)).T @ factors / n
+                size = r.norm(dim=1, keepdim=True)
+                marks = (r * loadings).sum(1, keepdim=True).abs() / size.clamp_min(1e-9)
+                parts.append(r * (size - MARKER_LEAK * marks > noise))
     r = torch.cat(parts)
-    limit = RESPONSIVE**2 + float(special.chdtri(k, 1e-3 / len(r))) / n
-    kept = torch.eye(k, device=x.device)
-    while kept.shape[1] and (best := (r @ kept).square().sum(1).max(0)).values > limit:
-        direction = r[best.indices] @ kept
-        kept = kept @ eigen(torch.outer(direction, direction))[1][:, 1:]
-    return factors @ kept
+    explained, mixes = eigen(r.T @ r)
+    return factors @ mixes[:, explained < RESPONSIVE**2]

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 MAX_RIVALS = 24
 MEDIATORS = 3
+ECHO = 0.5  # a pair this much weaker than its source's best may be an echo of that one
 SINKS_AT_ONCE = 256
 PAIRS_AT_ONCE = 1024
 
@@ -74,7 +75,8 @@ def surviving_share(field: Field, pairs: Pairs, *, discount: bool) -> NDArray[np
     sinks, row = np.unique(pairs.sink, return_inverse=True)
     place = place_in_group(row)
     _, best, of_source = np.unique(pairs.source, return_index=True, return_inverse=True)
-    mediator = np.where(pairs.sink[best][of_source] == pairs.sink, -1, pairs.sink[best][of_source])
+    lead = pairs[best[of_source]]
+    mediator = np.where(np.abs(pairs.weight) < ECHO * np.abs(lead.weight), lead.sink, -1)
     own_lags = np.arange(1, field.n_lags + 1 if field.kind == "track" else 1)
     for first in range(0, len(sinks), SINKS_AT_ONCE):
         these = sinks[first : first + SINKS_AT_ONCE]

@@ -81,7 +81,7 @@ def response(adata: AnnData, source: str, target: str, *, n_bins: int = 12, key:
     """
     responses = Responses(adata, key)
     pair = next(responses.each(responses.choose(source, target, None)))
-    cells = pd.DataFrame({"exposure": pair.exposure, "response": pair.observed})
+    cells = pd.DataFrame({"exposure": pair.exposure, "response": pair.shown})
     edges = np.unique(np.quantile(pair.exposure, np.linspace(0, 1, n_bins + 1)[1:-1]))
     bins = cells.groupby(np.searchsorted(edges, pair.exposure))
     return bins.mean().assign(error=bins["response"].sem(), n_cells=bins.size()).reset_index(drop=True)

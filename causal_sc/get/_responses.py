@@ -28,18 +28,17 @@ def _unit(x: NDArray[Any]) -> NDArray[np.float32]:
 
 @dataclass(frozen=True)
 class Response:
-    """One pair in every cell: the source's ``exposure``, the sink's ``observed`` level and the ``fitted`` curve.
+    """One pair in every cell: the source as ``sent``, and the sink as ``observed`` and as ``fitted``.
 
-    The fitted curve rises with the exposure where the sink does. ``sent`` is the source in the sending cells.
+    ``shown`` against ``exposure`` traces the response curve.
     """
 
-    source: str
-    target: str
     weight: float
     sent: NDArray[np.float32]
-    exposure: NDArray[np.float32]
     observed: NDArray[np.float32]
     fitted: NDArray[np.float32]
+    exposure: NDArray[np.float32]
+    shown: NDArray[np.float32]
 
 
 class Responses:
@@ -78,14 +77,16 @@ class Responses:
             )
             for _ in range(pair["lag"] - 1 if self._kind == "track" else 0):
                 sent = self.graph @ sent
-            # The exposure loses what the sink lost, or that part would bend the curve.
-            exposure = _unit(self.graph @ (self._observed[:, source] if self._kind == "space" else sent))
-            if self._kind == "flow":  # a gene's drift also follows its own level, as it decays
+            # The exposure loses what the sink lost: its confounders or, along a flow, the sink's own decay.
+            line = _unit(self.graph @ (self._observed[:, source] if self._kind == "space" else sent))
+            if self._kind == "flow":
                 own = _unit(self.graph @ self._level[:, target])
-                exposure, observed = (_unit(x - own * (own @ x) / len(own)) for x in (exposure, observed))
-            if pair["curved"]:
-                curves = np.stack([exposure, _unit(np.exp(-(exposure**2) / 3))])
-                fitted = np.linalg.lstsq(curves[:, ::step].T, observed[::step])[0] @ curves
-            else:
-                fitted = np.float32(np.sign(pair["weight"])) * exposure
-            yield Response(pair["source"], pair["target"], pair["weight"], sent, exposure, observed, _unit(fitted))
+                line, observed = (_unit(x - own * (own @ x) / len(own)) for x in (line, observed))
+            exposure, shown, fitted = line, observed, np.float32(np.sign(pair["weight"])) * line
+            if pair["curved"]:  # the bend lies on the scale that the cell sees, so the curve gets its trend back
+                exposure = _unit(self.graph @ sent)
+                curves = np.stack([line, _unit(np.exp(-(exposure**2) / 3))])
+                slopes = np.linalg.lstsq(curves[:, ::step].T, observed[::step])[0]
+                fitted = slopes @ curves
+                shown = observed + slopes[0] * (exposure / max(line @ exposure / len(line), 0.3) - line)
+            yield Response(pair["weight"], sent, observed, _unit(fitted), exposure, shown)
