@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 MAX_FACTORS = 30
 CELLS_PER_FACTOR = 30
 BROAD_GENES = 8  # a factor carried by fewer genes may be an interaction, so it stays in the data
+PROGRAMME_GENES = 25  # a response may move this many genes, or a quarter of all
 MARKER_LEAK = 0.25  # share of a marker's loading that its own part can still show across an edge
 RESPONSIVE = 0.15  # multiple correlation with single genes in the neighbours that makes a factor a response
 
@@ -42,10 +43,10 @@ class Confounders:
         if neighbours.kind == "flow":
             return cls(known, unit(rest @ vectors), vectors.T * 0)
         noise_edge = 1.05 * (1 + (p / n) ** 0.5) ** 2
-        broad = 1 / vectors.pow(4).sum(0) >= min(BROAD_GENES, max(p / 5, 4))
+        broad = _carriers(vectors) >= min(BROAD_GENES, max(p / 5, 4))
         factors = unit(rest @ vectors[:, broad & (values > noise_edge)])
         if factors.shape[1]:
-            factors = _unresponsive(factors, rest, neighbours)
+            factors = _without_responses(factors, rest, neighbours)
         loadings = factors.T @ rest / n
         values, turn = eigen(loadings @ loadings.T)
         # A factor is shrunk, not projected out: a module's sinks form a weak factor, and must stay visible.
@@ -56,13 +57,18 @@ class Confounders:
         return Confounders(self.known, self.factors, self.loadings[:, genes])
 
 
-def _unresponsive(factors: Tensor, x: Tensor, neighbours: Neighbours) -> Tensor:
-    """Drop the mixes of ``factors`` that answer to single genes in the neighbours.
+def _carriers(loadings: Tensor) -> Tensor:
+    """Count the genes that in effect carry each column."""
+    return loadings.square().sum(0).square() / loadings.pow(4).sum(0)
 
-    Such a mix is a programme which those genes switch on, and no confounder. Only the part of a gene that is
-    its own counts, since a marker of a factor would predict the factor anyway.
+
+def _without_responses(factors: Tensor, x: Tensor, neighbours: Neighbours) -> Tensor:
+    """Take out of ``factors`` the part that answers to single genes in the neighbours.
+
+    That part is a programme which those genes switch on, and no confounder. Only what is a gene's own counts,
+    since a marker of a factor would predict the factor anyway.
     """
-    (n, k), parts = factors.shape, []
+    (n, k), found, exposures = factors.shape, [], []
     noise = (float(special.chdtri(k, 0.025 / x.shape[1] / neighbours.n_lags)) * null_variance(n)) ** 0.5
     for genes in runs(x):
         loadings = x[:, genes].T @ factors / n
@@ -70,9 +76,14 @@ def _unresponsive(factors: Tensor, x: Tensor, neighbours: Neighbours) -> Tensor:
         for lag in range(neighbours.n_lags):
             for curve in curves(unit(neighbours.gather(own, lag + 1))):
                 r = unit(neighbours.local(curve)).T @ factors / n
-                size = r.norm(dim=1, keepdim=True)
-                marks = (r * loadings).sum(1, keepdim=True).abs() / size.clamp_min(1e-9)
-                parts.append(r * (size - MARKER_LEAK * marks > noise))
-    r = torch.cat(parts)
+                size = r.norm(dim=1)
+                clear = size - MARKER_LEAK * (r * loadings).sum(1).abs() / size.clamp_min(1e-9) > noise
+                found.append(r[clear])
+                exposures.append(curve[:, clear])
+    r = torch.cat(found)
     explained, mixes = eigen(r.T @ r)
-    return factors @ mixes[:, explained < RESPONSIVE**2]
+    factors = factors @ mixes
+    # A sink can foretell a cell type by echoing the neighbours' type, but types move more genes than a response.
+    responsive = (explained >= RESPONSIVE**2) & (_carriers(x.T @ factors / n) <= max(x.shape[1] / 4, PROGRAMME_GENES))
+    factors[:, responsive] = without(factors[:, responsive], orthonormal(unit(torch.cat(exposures, 1))))
+    return orthonormal(factors) * n**0.5
