@@ -62,7 +62,7 @@ def unit(x: Tensor, floor: float = FLAT) -> Tensor:
     """Centre each column and give it unit variance. One with less spread than ``floor`` becomes zero."""
     x = x - x.mean(0)
     spread = x.square().mean(0).sqrt()
-    return x.mul_(torch.where(spread > floor, 1 / spread, 0))
+    return x.mul_((1 / spread).masked_fill_(spread <= floor, 0))
 
 
 def runs(x: Tensor) -> list[slice]:

@@ -72,7 +72,7 @@ def of_modules(field: Field, pairs: Pairs, called: NDArray[np.bool_], module: ND
     for number in np.unique(inside[(inside >= 0) & ~directed]):
         own = np.flatnonzero(inside == number)
         genes, (rows, columns) = np.unique(np.stack([source[own], sink[own]]), return_inverse=True)
-        weights = torch.zeros((len(genes), len(genes)), device=field.device)
+        weights = torch.zeros((len(genes), len(genes)), dtype=torch.float32, device=field.device)
         weights[rows, columns] = field.tensor(pairs.weight[own])
         weights = weights + weights.T
         side = sides(weights.square())

@@ -61,16 +61,10 @@ def fit(data: Source, settings: Settings, rng: np.random.Generator) -> Fit:
     scores = scan.scores(discount=settings.discount)
     trained, members = None, None
     if settings.network:
-        trained = _train(data, tiles[0], field, scan.training, settings, torch_stream(rng, data.device))
+        trained = _train(tiles[0], field, scan.training, settings, torch_stream(rng, data.device))
         # Along a flow every patch borders on many others, so no fold is truly held out and nothing is confirmed.
         if settings.fdr is not None and field.kind != "flow":
-            members = confirm(
-                field,
-                trained,
-                torch.as_tensor(tiles[0].fold, device=data.device),
-                settings.fdr,
-                discount=settings.discount,
-            )
+            members = confirm(field, trained, field.tensor(tiles[0].fold), settings.fdr, discount=settings.discount)
     del scan
     gate, side = _gates(trained, len(scores.z))
     selection = select(field, scores, members, (gate, side), settings)
@@ -88,7 +82,7 @@ def _sweep(data: Source, tiles: list[Tile]) -> tuple[Field, Scan, list[Confounde
                 f"{first.n} cells leave {first.dof} degrees of freedom after the covariates and their neighbour "
                 f"means; at least {MIN_DOF} are needed. Use more cells or fewer covariates."
             )
-        scan, confounders = Scan(first, torch.as_tensor(tiles[0].fold, device=data.device)), [first.confounders]
+        scan, confounders = Scan(first, first.tensor(tiles[0].fold)), [first.confounders]
         for tile in tiles[1:]:
             bar.update()
             field = data.field(tile, next(values))
@@ -98,10 +92,10 @@ def _sweep(data: Source, tiles: list[Tile]) -> tuple[Field, Scan, list[Confounde
     return first, scan, confounders
 
 
-def _train(data: Source, tile: Tile, field: Field, z: Tensor, settings: Settings, stream: torch.Generator) -> Trained:
+def _train(tile: Tile, field: Field, z: Tensor, settings: Settings, stream: torch.Generator) -> Trained:
     n_genes = CANDIDATES if settings.moments else z.shape[1]
-    fold = torch.as_tensor(tile.fold, device=data.device)
-    rows = fold != torch.arange(FOLDS, device=data.device)[:, None]
+    fold = field.tensor(tile.fold)
+    rows = fold != torch.arange(FOLDS, device=field.device)[:, None]
     if settings.fdr is None:
         z, rows = z.mean(0, keepdim=True), rows.any(0, keepdim=True)
     if settings.moments and field.kind != "flow":

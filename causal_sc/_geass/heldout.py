@@ -66,7 +66,7 @@ class Membership:
 def canonical_axes(a: Tensor, b: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
     """Give the canonical variates of ``a`` and ``b`` for all cells, fitted on ``rows``."""
     width = a.shape[1]
-    covariance = covariance_of(torch.cat([a, b], 1), rows / rows.sum().clamp_min(1))[1]
+    covariance = covariance_of(torch.cat([a, b], 1), rows.float() / rows.sum().clamp_min(1))[1]
     white = []
     for block in (covariance[:width, :width], covariance[width:, width:]):
         values, vectors = eigen(block)

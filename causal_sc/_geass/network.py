@@ -36,7 +36,11 @@ class Gates(nn.Module):
 
         With a ``stream``, one draw of the noise is added, shared by all cells.
         """
-        noise = 0 if stream is None else SIGMA * torch.randn(self.mu.shape, generator=stream, device=self.mu.device)
+        noise = (
+            0
+            if stream is None
+            else SIGMA * torch.randn(self.mu.shape, generator=stream, dtype=torch.float32, device=self.mu.device)
+        )
         used, side = (self.mu + noise).clamp(0, 1)
         return used * side, used * (1 - side)
 
@@ -57,12 +61,14 @@ class Mlp(nn.Module):
         copies, inputs, self.width = linear.shape
 
         def draw(*shape: int) -> Tensor:
-            return torch.randn((copies, *shape), generator=stream, device=linear.device)
+            return torch.randn((copies, *shape), generator=stream, dtype=torch.float32, device=linear.device)
 
         # Hidden units start on the directions that the linear map found, where a curve is most likely.
         hidden = linear @ draw(self.width, HIDDEN) / self.width**0.5 + 0.3 * draw(inputs, HIDDEN) / inputs**0.5
         self.first = nn.Parameter(torch.cat([linear, hidden], 2))
-        self.bias = nn.Parameter(draw(1, HIDDEN)) if bias else torch.zeros((), device=linear.device)
+        self.bias = (
+            nn.Parameter(draw(1, HIDDEN)) if bias else torch.zeros((), dtype=torch.float32, device=linear.device)
+        )
         self.second = nn.Parameter(0.02 * draw(HIDDEN, self.width))
 
     def forward(self, x: Tensor, gate: Tensor | None = None) -> Tensor:
@@ -79,8 +85,8 @@ class Network(nn.Module):
         super().__init__()
         self.gates, self.f, self.g, self.h = gates, f, g, h
         copies, size, device = len(f.first), 3 * f.width, f.first.device
-        self.gaussian_mean = nn.Parameter(torch.zeros(copies, size, device=device))
-        self.gaussian_root = nn.Parameter(torch.zeros(copies, size, size, device=device))
+        self.gaussian_mean = nn.Parameter(torch.zeros(copies, size, dtype=torch.float32, device=device))
+        self.gaussian_root = nn.Parameter(torch.zeros(copies, size, size, dtype=torch.float32, device=device))
 
     def embed(self, x: Tensor, stream: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
         """Give f and g."""
@@ -101,7 +107,7 @@ class Network(nn.Module):
         """
         mean, covariance = covariance_of(torch.cat(embeddings, 2), weight)
         scale = (covariance.diagonal(dim1=1, dim2=2) + 1e-4).rsqrt()
-        ridge = RIDGE * torch.eye(mean.shape[1], device=mean.device)
+        ridge = RIDGE * torch.eye(mean.shape[1], dtype=torch.float32, device=mean.device)
         correlation = covariance * scale[:, None] * scale[..., None] + ridge
         width = self.f.width
         rows = torch.cat([correlation[:, :width], correlation[:, 2 * width :]], 1)

@@ -42,12 +42,12 @@ class Scan:
         p = field.here.shape[1]
         self.kind, self.n, self.dof = field.kind, 0, 0
         shape = (field.n_lags, 1 if field.kind == "flow" else 2, p, p)
-        self._product, self._variance = (torch.zeros(shape, device=field.device) for _ in range(2))
-        self._same_cell = torch.zeros((p, p) if field.kind == "space" else (), device=field.device)
-        self._smoothness = torch.zeros(p, device=field.device)
+        self._product, self._variance = (torch.zeros(shape, dtype=torch.float32, device=field.device) for _ in range(2))
+        self._same_cell = torch.zeros((p, p) if field.kind == "space" else (), dtype=torch.float32, device=field.device)
+        self._smoothness = torch.zeros(p, dtype=torch.float32, device=field.device)
         self._reach = field.neighbours.reach
         #: Signed z of the first tile without each fold, for starting the network that never sees that fold.
-        self.training = torch.zeros((FOLDS, p, p), device=field.device)
+        self.training = torch.zeros((FOLDS, p, p), dtype=torch.float32, device=field.device)
         self.add(field, fold)
 
     def add(self, field: Field, fold: Tensor | None = None) -> None:

@@ -77,6 +77,6 @@ def start_from(z: Tensor, n_genes: int, width: int) -> Start:
     z = z[genes][:, genes].fill_diagonal_(0)
     here = sides((z.abs() - NOISE_Z).clamp_min(0).square())
     block = energy[genes][:, genes].sqrt().copysign(z) * torch.outer(~here, here)
-    _, own = leading_axes(block.T @ block + 1e-3 * torch.eye(len(z), device=z.device), width)
+    _, own = leading_axes(block.T @ block + 1e-3 * torch.eye(len(z), dtype=torch.float32, device=z.device), width)
     axes = own + normalize(block @ own, dim=0)
     return Start(genes, here, pad(axes, (0, width - axes.shape[1])))

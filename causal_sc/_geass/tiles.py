@@ -73,7 +73,7 @@ class Source:
     def _known(self, tile: Tile, x: Tensor) -> Tensor:
         columns = [torch.as_tensor(self.design[tile.cells], device=self.device)]
         if self.adjust and x.shape[1] >= DEPTH_GENES and self.links.kind != "flow":
-            detected = unit((x != 0).sum(1, keepdim=True).log1p())
+            detected = unit((x != 0).sum(1, keepdim=True).float().log1p())
             columns += [detected, detected.square()]
             if self.depth is not None:
                 columns.append(

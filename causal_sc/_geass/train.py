@@ -49,11 +49,13 @@ class Trained:
 def build(field: Field, starts: list[Start], stream: torch.Generator, *, informed: bool) -> Network:
     """Set up one copy for each start. Unless ``informed``, it gives only the sides, as in the paper."""
     here, axes = torch.stack([start.here for start in starts]), torch.stack([start.axes for start in starts])
-    noise = torch.randn((2, *axes.shape), generator=stream, device=field.device) / axes.shape[1] ** 0.5
+    noise = (
+        torch.randn((2, *axes.shape), generator=stream, dtype=torch.float32, device=field.device) / axes.shape[1] ** 0.5
+    )
     f, g = torch.stack([here, ~here])[..., None] * (axes + 0.1 * noise) if informed else noise
     gates = Gates(torch.full_like(axes[..., 0], 0.5), 0.5 + (here.float() - 0.5) * (3 if informed else 0.5))
     spread = field.neighbours.seen(field.here[:, starts[0].genes]).std().clamp_min(1e-6)
-    through = torch.eye(WIDTH, device=field.device).repeat(len(starts), field.n_lags, 1) / spread
+    through = torch.eye(WIDTH, dtype=torch.float32, device=field.device).repeat(len(starts), field.n_lags, 1) / spread
     # Reversing a flow negates W g. An odd h then turns round too, so it cannot profit from mere similarity.
     return Network(gates, Mlp(f, stream), Mlp(g, stream), Mlp(through, stream, bias=field.kind != "flow"))
 
@@ -114,4 +116,4 @@ def _batches(field: Field, genes: Tensor, rows: Tensor) -> Iterator[tuple[Tensor
         cells, whole = slice(first, first + size), field.neighbours
         part = Neighbours(whole.links.among(np.arange(field.n)[cells]), field.device, contrast=whole.contrast)
         x, used = field.here[cells][:, genes].transpose(0, 1).contiguous(), rows[:, cells]
-        yield x, part.seen, used / used.sum(1, keepdim=True).clamp_min(1)
+        yield x, part.seen, used.float() / used.sum(1, keepdim=True).clamp_min(1)

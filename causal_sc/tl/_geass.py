@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("causal_sc")
 
+MAX_CELLS = 20_000_000
 MAX_GENES = 5000
 MAX_GENES_IN_TIME = 2000
 
@@ -124,6 +125,8 @@ def geass(
     """
     _check(fdr, n_genes, stages, objective, penalty)
     require_free_key(adata, key_added)
+    if adata.n_obs > MAX_CELLS:
+        raise ValueError(f"adata has {adata.n_obs:,} cells; the limit is {MAX_CELLS:,}. Run a few samples at a time.")
     from causal_sc._geass.fit import fit
     from causal_sc._geass.graph import Links
     from causal_sc._geass.tiles import Source

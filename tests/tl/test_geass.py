@@ -230,3 +230,29 @@ def test_a_bad_argument_is_named(mistake):
 def test_too_few_cells_are_refused():
     with pytest.raises(ValueError, match="cells"):
         csc.tl.geass(in_space(np.random.default_rng(0), 15)[0])
+
+
+def test_too_many_cells_are_refused(monkeypatch):
+    monkeypatch.setattr("causal_sc.tl._geass.MAX_CELLS", 100)
+    with pytest.raises(ValueError, match="limit is 100"):
+        csc.tl.geass(in_space(np.random.default_rng(0))[0])
+
+
+def test_a_flow_that_goes_nowhere_gives_nothing():
+    adata, _ = two_with_transitions(np.random.default_rng(0))
+    adata.obsp["T_fwd"].data[:] = 1 / 20
+    csc.tl.geass(adata, "T_fwd")
+    assert not selected(adata).any()
+
+
+@pytest.mark.parametrize("make", [two_in_space, two_on_a_track, two_with_velocity])
+def test_torchs_default_type_and_device_play_no_part(make):
+    adata, graph = make(np.random.default_rng(0))
+    expected = csc.tl.geass(adata, graph, copy=True).obsm["X_geass"]
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.device("meta"):  # a tensor made without a device would fail here, as it would beside a GPU
+            csc.tl.geass(adata, graph)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    np.testing.assert_array_equal(adata.obsm["X_geass"], expected)
