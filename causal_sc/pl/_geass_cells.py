@@ -55,9 +55,9 @@ def geass_cells(
 ) -> Axes:
     """Draw the :func:`~causal_sc.get.strength` of a pair or a module on the tissue or an embedding.
 
-    Red cells behave as the pair says. The colours span at least six standard errors, so that chance patches stay
-    pale. Slides stand side by side, on one scale. More than 30,000 cells are first pooled into small squares, which
-    then count as the cells.
+    Red cells behave as the pair says. The colours span at least six standard errors, which keeps noise between
+    cells pale; small patches can still arise by chance. Slides stand side by side, on one scale. More than 30,000
+    cells are first pooled into small squares, which then count as the cells.
 
     Parameters
     ----------
