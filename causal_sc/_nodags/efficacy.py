@@ -51,7 +51,7 @@ def assess(screen: Screen, moments: Moments, linear: Linear) -> Efficacy:
     qvalue[present] = step_up(pvalue[present], present.sum())
     worked = qvalue <= _FDR
     # A hard intervention can leave no trace in its own cells. Where most of them show, the rest are believed.
-    tested = hits[present if model.hard and worked[present].mean() > 0.5 else worked & ~screen.opaque].any(0)
+    tested = hits[present if model.hard and worked[present].mean() > 0.5 else worked & ~screen.opaque].sum(0) > 0
 
     response, escaped = np.full(len(screen.group), np.nan, np.float32), np.full(len(hits), np.nan)
     if not model.hard and not moments.bulk and worked.any():

@@ -46,6 +46,7 @@ class HardLikelihood:
     """See the module."""
 
     negligible = 0.005
+    drag = 0.0
     n_aside = 0
 
     def __init__(self, screen: Screen, moments: Moments, device: torch.device) -> None:

@@ -19,8 +19,10 @@ if TYPE_CHECKING:
     from causal_sc._nodags.soft import SoftLikelihood
 
 _LOCAL = 0.07  # a direction that moves a smaller share of the genes is taken for a hub without a trial
-_FOLLOWED = 3.5  # as is one along which the gene's own perturbation moves the others by this z value
+_FOLLOWED = 3.5  # as is one along which the gene's own perturbation moves the others by this z value, over its lead
 _EDGE_PRICE, _LOADING_PRICE = 3.0, 1.3  # in log-likelihood
+_LEAD = 0.75  # the least that a hub moves, relative to the gene that moves most
+_SHOCK = 0.3  # in log-likelihood a cell and hub: a move that loses more at once is undone
 _TRIAL_ROUNDS = 5
 
 
@@ -33,20 +35,23 @@ class _Directions:
     variance: Tensor  # that it gives the gene itself
 
 
-def free_clear_hubs(search: Search[SoftLikelihood]) -> None:
+def free_clear_hubs(search: Search[SoftLikelihood]) -> Search[SoftLikelihood]:
     """Turn into hubs all the factors that move only a few genes, or that a perturbation moves."""
     if not search.likelihood.n_factors:
-        return
+        return search
     found, likelihood, point = _directions(search), search.likelihood, search.point
     others = normalize(found.rows - found.rows.diagonal().diag()) * found.rows.diagonal().sign()[:, None]
     noise = (others @ point.scatter * others).sum(1) / likelihood.count
     followed = (likelihood.unexplained(point) * others).sum(1) / noise.clamp(min=1e-12).sqrt()
     local = (found.rows.abs() > len(others) ** -0.5).to(noise).mean(1) < _LOCAL
-    hubs = (((found.lead >= 1) & local) | ((found.lead > 0.6) & (followed > _FOLLOWED))).nonzero()[:, 0]
+    hubs = (((found.lead >= 1) & local) | ((found.lead > _LEAD) & (found.lead * followed > _FOLLOWED))).nonzero()[:, 0]
     hubs = hubs[(followed + found.lead)[hubs].argsort(descending=True)]
     repeats = (found.rows[hubs] @ found.rows[hubs].T).abs().tril(-1).gt(0.5).any(1)
-    if len(hubs):
-        _promote(search, found, hubs[~repeats])
+    if not len(hubs):
+        return search
+    trial = search.fork()
+    _promote(trial, found, hubs[~repeats])
+    return trial if trial.point.loss - point.loss < _SHOCK * likelihood.count * int((~repeats).sum()) else search
 
 
 def try_hubs(search: Search[SoftLikelihood], n_trials: int) -> Search[SoftLikelihood]:
@@ -57,7 +62,7 @@ def try_hubs(search: Search[SoftLikelihood], n_trials: int) -> Search[SoftLikeli
             break
         found = _directions(search)
         merit = found.lead / found.rows.abs().sum(1) ** 2
-        merit, hub = merit.where(untried & (found.lead > 0.7), -1).max(0, keepdim=True)
+        merit, hub = merit.where(untried & (found.lead > _LEAD), -1).max(0, keepdim=True)
         if merit < 0:
             break
         untried[hub] = False

@@ -23,6 +23,7 @@ class Likelihood(Protocol):
     """A negative log-likelihood of edge weights and of nuisance parameters, whose own priors it includes."""
 
     negligible: float  # the size of weight that counts as no edge
+    drag: float  # extra curvature on weights, for where the information understates what a long step costs
     start: Tensor  # the first nuisance parameters
     fitted: Tensor  # the positions of those that move; the next two entries count among these
     n_aside: int  # how many of them, from the first on, set no gene's scale

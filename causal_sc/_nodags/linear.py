@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from causal_sc._nodags.moments import Moments, Screen
 
 _MAX_ROUNDS = 25
+_SLACK = 1.0  # in z: the whole response is noisier than the direct one, so less is asked of it
 _MAX_TRIALS, _TRIAL_PAIRS = 8, 150_000  # trials of hubs, and the gene pairs that they may cost in all
 
 
@@ -42,11 +43,13 @@ def fit_soft(screen: Screen, moments: Moments, allowed: NDArray, n_factors: int 
     likelihood = SoftLikelihood(moments, screen.hits, screen.opaque, n_factors, device)
     search = Search(likelihood, torch.tensor(allowed, device=likelihood.start.device))
     if likelihood.choose_factors:
-        for _ in range(2):
+        # A round's cost is cubic in the genes, so a large network gets one look for hubs and no trials.
+        n_trials = min(_MAX_TRIALS, _TRIAL_PAIRS // allowed.size)
+        for _ in range(2 if n_trials else 1):
             search.run(3)
-            free_clear_hubs(search)
-        search.run(8)
-        if n_trials := min(_MAX_TRIALS, _TRIAL_PAIRS // allowed.size):
+            search = free_clear_hubs(search)
+        search.run(7)
+        if n_trials:
             search = try_hubs(search, n_trials)
             search.run(10, at_least=0)
     else:
@@ -68,7 +71,7 @@ def fit_soft(screen: Screen, moments: Moments, allowed: NDArray, n_factors: int 
         merit, whole = np.minimum(np.abs(whole), 10), whole / np.sqrt(measurement)
         odds = np.minimum(odds, whole**2 / 2 - 4)
     # The target must have moved: an edge that only cancels another path depends on the model being exact.
-    plain = np.minimum(direct * np.sign(weight), whole * np.sign(weight))
+    plain = np.minimum(direct * np.sign(weight), whole * np.sign(weight) + _SLACK)
     sizes = np.maximum(moments.sizes @ screen.hits, 1)
     z = unskewed(plain, np.sign(push[:, None] * weight) * moments.skew / np.sqrt(sizes)[:, None])
     odds = odds - (plain**2 - z**2) / 2 * (np.abs(plain) < 10)

@@ -13,7 +13,7 @@ from torch import Tensor
 if TYPE_CHECKING:
     import numpy as np
 
-EXACT_UP_TO = 32  # genes; beyond this the series is faster
+EXACT_UP_TO = 16  # genes; beyond this the series is faster
 _SURE_TERMS = 3
 _CONTINUE = 0.6  # the chance of each further term
 

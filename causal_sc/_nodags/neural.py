@@ -59,7 +59,7 @@ def find_bends(model: Model, cells: Cells, found: Findings, allowed: NDArray) ->
 
 
 def explains_shifts(neural: Model, screen: Screen, worth: NDArray, efficacy: Efficacy) -> bool:
-    """Say whether the flow fits the largest mean shifts better than the linear mechanism.
+    """Say whether the flow fits the largest mean shifts as well as the linear mechanism.
 
     A flow can gain likelihood by imitating the skewed noise of counts, which only harms its predictions.
     """
@@ -70,20 +70,22 @@ def explains_shifts(neural: Model, screen: Screen, worth: NDArray, efficacy: Eff
         worth[chosen] @ np.square((shifts(hits[chosen]) - efficacy.shift[chosen]) * ~hits[chosen]).sum(1)
         for shifts in (neural.shifts, neural.linear_shifts)
     )
-    return bool(flow < linear)
+    # The linear fit was tuned to these very shifts, so the flow may trail it by what chance allows.
+    return bool(flow < 1.05 * linear + 3 * np.sqrt(2 * hits[chosen].size) + 10)
 
 
 def revise(found: Findings, flow: Flow, model: Model, cells: Cells, bends: Tensor) -> Findings:
     """Add the edges that only the flow sees, and discount those that its mask closed. For hard interventions."""
     slope, size, overall, perturbed = _test_parents(flow, cells)
     curved = np.where(bends.cpu().numpy() > 0, np.maximum(overall, 0) ** 2 / 2 - _search_price(model), -np.inf)
-    new = (curved > 0) & (found.odds <= 0) & (perturbed > 2) & (size**2 > BEND**2 * size**2 @ size**2)
-    odds = np.where(overall < 3, np.minimum(found.odds, overall - 3), found.odds)
+    clear = (overall > 3) & (size**2 > BEND**2 * size**2 @ size**2)
+    new = clear & (curved > 0) & (found.odds <= 0) & (perturbed > 2)
+    odds = np.where(clear, found.odds, np.minimum(found.odds, np.minimum(overall - 3, 0)))
     return replace(
         found,
         weight=np.where(new, slope, found.weight),
         odds=np.where(new, curved, odds),
-        z=np.where(curved > 0, perturbed, found.z),
+        z=np.where(clear, perturbed, found.z),
     )
 
 

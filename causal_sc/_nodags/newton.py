@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from causal_sc._nodags.likelihood import Edges, Likelihood, Point
 
 _MAX_STEPS = 5
+_ROUNDING = 100  # times the loss's last digit: a smaller gain cannot be told from rounding
 _SHARE = 0.05  # of the gain so far, below which a step is left to the next round
 _LENGTHS = (1, 0.4, 0.15, 0.04, 0.005)
 _ENOUGH = 0.005  # the gain in log-likelihood for each parameter below which a step is not worth taking
@@ -29,12 +30,16 @@ class Sites:
 
 
 class Curvature:
-    """The factorised information matrix with the sites added, and its diagonal raised by the share ``damping``."""
+    """The factorised information matrix with the sites added.
 
-    def __init__(self, information: Tensor, sites: Sites, damping: float) -> None:
+    Its diagonal is raised by the share ``damping`` and, for edges, by ``drag``: together, their ``brake``.
+    """
+
+    def __init__(self, information: Tensor, sites: Sites, damping: float, drag: float) -> None:
         self.first = len(information) - len(sites.pull)
-        self.brake = damping * information.diagonal()[self.first :].abs().to(sites.pull)
-        information.diagonal().mul_(1 + damping)[self.first :] += sites.precision.to(information)
+        self.brake = damping * information.diagonal()[self.first :].abs().to(sites.pull) + drag
+        information.diagonal()[: self.first] *= 1 + damping
+        information.diagonal()[self.first :] += (sites.precision + self.brake).to(information)
         self.unit = information.diagonal().abs().rsqrt()
         information.mul_(self.unit).mul_(self.unit[:, None])
         for ridge in (1e-5, 1e-3, 1e-2, 0.1, 1, 10, 1e3):
@@ -66,7 +71,7 @@ class Curvature:
 def descend(likelihood: Likelihood, start: Point, sites: Sites, curvature: Curvature) -> tuple[Point, Tensor, float]:
     """Lower the loss under the sites by BFGS, started from the information, among stable networks.
 
-    Returns the point reached, the Newton step that remains for the weights, and the shortest step length used.
+    Returns the point reached, the Newton step that remains for the weights, and the length of the first step.
     """
     first, edges, fitted = curvature.first, sites.edges, likelihood.fitted
 
@@ -84,24 +89,27 @@ def descend(likelihood: Likelihood, start: Point, sites: Sites, curvature: Curva
     while not is_stable(point.weights) and point.weights.isfinite().all():  # after edges came or went
         values[first:] *= 0.8
         point, objective = visit(values)
-    slope, shortest, opening = downhill(point), 1.0, objective
+    slope, opening = downhill(point), objective
+    lengths: list[float] = []
+    enough = max(_ENOUGH * len(values), _ROUNDING * torch.finfo(values.dtype).eps * abs(objective))
     pairs: list[tuple[Tensor, Tensor]] = []
     for _ in range(_MAX_STEPS):
         step = _direction(curvature, slope, pairs)
         promised = float(step @ slope)
-        if promised <= max(_ENOUGH * len(values), _SHARE * (opening - objective)):
+        if promised <= max(enough, _SHARE * (opening - objective)):
             break
         for length in _LENGTHS:
             trial, reached = visit(values + length * step)
             if reached < objective and is_stable(trial.weights):
                 break
         else:
-            return point, curvature.solve(slope)[first:], 0
+            lengths.append(0)
+            break
         values, point, objective, before, slope = values + length * step, trial, reached, slope, downhill(trial)
-        shortest = min(shortest, length)
-        if step @ (before - slope) > 0.01 * length * promised:
+        lengths.append(length)
+        if step @ (before - slope) > 0.3 * length * promised:
             pairs.append((length * step, before - slope))
-    return point, curvature.solve(slope)[first:], shortest
+    return point, curvature.solve(slope)[first:], (lengths or [1])[0]
 
 
 def _direction(curvature: Curvature, slope: Tensor, pairs: list[tuple[Tensor, Tensor]]) -> Tensor:

@@ -7,6 +7,7 @@ sites, removes each edge's own site from its marginal to see what the rest of th
 
 from __future__ import annotations
 
+import math
 from copy import copy
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -24,11 +25,10 @@ if TYPE_CHECKING:
 MAX_EDGES = 8000  # in the working set, whose information matrix is dense
 _MAX_JUDGED = 2**18  # edges outside it that get a probability in the end
 _MEMORY = 0.3  # the share of a site that survives a round
-_BRISK_ROUNDS, _LATE_MEMORY = 5, 0.7  # after which more survives, to calm edges that flicker
 _HOPELESS = -5.5  # log-odds below which an edge leaves the working set
 _OPEN = 0.01  # the least prior variance of a weight that is given a fresh chance
 _HUNCH_ROUNDS = 3
-_TOLERANCE = 0.02  # on the change in edge probabilities, relative to their sum
+_TOLERANCE = 0.02  # on the change in edge probabilities and in weights, relative to their sums
 # How far a path through another gene may stray from the product of its weights: by the share BEND, and by up to
 # _MOST_BEND as long as that stays within _DOUBT times the variance of the edge beside it.
 BEND, _MOST_BEND, _DOUBT = 0.2, 0.8, 5
@@ -69,16 +69,20 @@ class Search(Generic[L]):
         self.converged = False
 
     def run(self, rounds: int, at_least: int = 1) -> None:
-        """Take up to ``rounds`` rounds, until the edge probabilities rest."""
+        """Take up to ``rounds`` rounds, until the edges rest."""
         with progress(rounds, "network") as bar:
             for done in range(rounds):
                 if self.converged and done >= at_least:
                     break
-                before = self.odds.sigmoid()
-                self._round(before, _MEMORY if done < _BRISK_ROUNDS else _LATE_MEMORY)
+                before, weights = self.odds.sigmoid(), self.point.weights
+                self._round(before)
                 real = self.odds.sigmoid()
                 self.history.append((self.point.loss, float(real.sum())))
-                self.converged = float((real - before).abs().sum()) < _TOLERANCE * (self.history[-1][1] + 50)
+                moved = (self.point.weights - weights).abs() * real
+                self.converged = bool(
+                    (real - before).abs().sum() < _TOLERANCE * (real.sum() + 50)
+                    and moved.sum() < _TOLERANCE * ((weights.abs() * real).sum() + 0.1)
+                )
                 bar.update()
 
     def verdict(self) -> tuple[Tensor, Tensor]:
@@ -98,15 +102,15 @@ class Search(Generic[L]):
             odds[edges] = self.prior.posterior(edges[0], estimate[edges], variance[edges], spike[edges], counted).odds
         return weights.where((self.odds > 0) & (weights != 0), estimate), odds
 
-    def _round(self, real: Tensor, memory: float) -> None:
+    def _round(self, real: Tensor) -> None:
         likelihood = self.likelihood
         point = likelihood.adapt(self.point)
         singly, information = likelihood.expand(point)
         sites = self._working_set(likelihood.slopes(point)[1], singly, likelihood.hunches(point), real)
-        edges, curvature = sites.edges, Curvature(information(*sites.edges), sites, self.damping)
-        self.point, remaining, shortest = descend(likelihood, point, sites, curvature)
+        edges, curvature = sites.edges, Curvature(information(*sites.edges), sites, self.damping, likelihood.drag)
+        self.point, remaining, length = descend(likelihood, point, sites, curvature)
         require_finite(torch.tensor(self.point.loss), "The network fit")
-        self.damping = min(max(self.damping * (0.3 if shortest == 1 else 1 if shortest >= 0.4 else 3), 0.003), 3)
+        self.damping = min(max(self.damping * (0.5 if length == 1 else 1.5 if length >= 0.4 else 4), 0.01), 3)
 
         # Damping acts as one more site, centred on the present weight, so it leaves the cavity too.
         weights, marginal = self.point.weights[edges], curvature.variances(likelihood, edges[0])
@@ -116,8 +120,8 @@ class Search(Generic[L]):
         self.prior.learn(edges[0], belief)
         precision = torch.maximum(1 / belief.variance - 1 / variance, 0.5 / (belief.mean**2 + belief.variance))
         # Variances are blended, not precisions, so that an edge can leave the spike in one round.
-        precision = 1 / torch.lerp(1 / precision, 1 / sites.precision, memory)
-        pull = torch.lerp(belief.mean, weights + remaining, memory) * (precision + 1 / variance) - cavity / variance
+        precision = 1 / torch.lerp(1 / precision, 1 / sites.precision, _MEMORY)
+        pull = torch.lerp(belief.mean, weights + remaining, _MEMORY) * (precision + 1 / variance) - cavity / variance
         self.precision, self.pull, self.estimate, self.variance = (
             torch.zeros_like(real).index_put_(edges, values) for values in (precision, pull, cavity, variance)
         )
@@ -135,7 +139,7 @@ class Search(Generic[L]):
         belief = self.prior.posterior(new[0], slope[new] / curvature[new], 1 / curvature[new], spike)
         odds[new], precision[new] = belief.odds, 1 / (belief.mean**2 + belief.variance).clamp(min=spike)
         if len(self.history) < _HUNCH_ROUNDS:
-            new = _best(hunch, outside & (hunch > 3), intake)
+            new = _best(hunch, outside & (hunch > 2 * math.log(len(real)) ** 0.5 - 1), intake)
             odds[new], precision[new] = odds[new].clamp(min=0), precision[new].clamp(min=1, max=10)
         # The reverse of an edge explains the same co-variation, so it has no slope and must be asked in.
         rivals = _best(-self.odds.T, self.allowed & (real.T > 0.5), intake)

@@ -32,10 +32,13 @@ if TYPE_CHECKING:
 MAX_FACTORS = 30
 _LOG_VARIANCE_SD = 0.5  # of the prior on each kind of noise, across genes
 _OFFSET_SHARE = 0.3  # the prior size of an offset, relative to a typical push
+_INTRINSIC = 0.3  # the share of the noise that starts out as intrinsic
 _KNEE = 0.05  # below this, a variance is the exponential of its parameter and not the parameter itself
 _NO_NOISE = -0.4  # a parameter whose variance is next to nothing
 _PRECISE_UP_TO = 200  # genes; beyond this the algebra is in float32, at half the cost
 _DRAG = 0.002  # extra curvature a cell on nuisance parameters, whose valleys bend too much for full steps
+_EDGE_DRAG = 0.005  # and on weights, which a source with little noise of its own would let leap
+_DRIFT_MEANS = 100  # the fewest group means from which drift can be told from effects
 
 
 @dataclass
@@ -68,7 +71,7 @@ class SoftPoint:
 class SoftLikelihood:
     """See the module. ``n_factors=None`` takes as many hidden factors as stand out of the spectrum."""
 
-    negligible = 0.015
+    negligible = 0.022
 
     def __init__(
         self, moments: Moments, hits: NDArray, opaque: NDArray, n_factors: int | None, device: torch.device
@@ -83,6 +86,7 @@ class SoftLikelihood:
             tensor(moments.scale),
         )
         self.count, self.size, self.bulk = max(moments.freedom + int(groups.sum()) - 1, 1), len(self.unit), moments.bulk
+        self.drag = _EDGE_DRAG * self.count
         self.targeted, self.members = self.hits.any(0), self.hits.to_sparse()
         self.choose_factors, self.n_factors, self._held = n_factors is None and not self.bulk, n_factors or 0, 0
         # Untargeted genes have no push or offset. One of them keeps its idle pair, which stands in for all.
@@ -108,7 +112,7 @@ class SoftLikelihood:
             own = (point.scatter.diagonal() / self.count - point.loadings(self.n_factors).square().sum(0)).clamp(
                 min=0.2
             )
-            self.start = torch.cat([0.7 * own, 0 * one, 0.3 * own, push])
+            self.start = torch.cat([(1 - _INTRINSIC) * own, 0 * one, _INTRINSIC * own, push])
 
     def evaluate(self, weights: Tensor, nuisance: Tensor) -> SoftPoint:
         """Compute the negative log-likelihood, less a constant, with the best baseline and loadings."""
@@ -148,7 +152,7 @@ class SoftLikelihood:
         # Most genes do not respond to most perturbations, so the median misfit measures drift and not effects.
         misfit = self.sizes[:, None] * point.residual**2
         excess = float(misfit.median()) / MEDIAN_CHI2 - 1.1 - 5 / misfit.numel() ** 0.5
-        drift = 0 if self.bulk else max(excess, 0) / float(self.sizes.median())
+        drift = 0 if self.bulk or misfit.numel() < _DRIFT_MEANS else max(excess, 0) / float(self.sizes.median())
         if drift == self.drift:
             return point
         self._weigh_groups(drift)
@@ -214,7 +218,7 @@ class SoftLikelihood:
         """Centre the Gaussian prior of each kind of nuisance parameter on what the other genes have."""
         values = _for_prior(nuisance)[0].view(4, -1)
         weighted = self._trend * (outflow.clamp(max=0.2) + 0.005)[:, None]  # only targets reveal a gene's own noise
-        centre = (values @ weighted @ torch.linalg.inv(self._trend.T @ weighted) @ self._trend.T).clamp(min=-4)
+        centre = (values @ weighted @ torch.linalg.inv(self._trend.T @ weighted) @ self._trend.T).clamp(min=-3)
         variance = torch.empty_like(values)
         pushes = values[3, self.targeted]
         size = pushes.square().mean() + 1e-3

@@ -68,7 +68,7 @@ def loops(adata: AnnData, key: str = "nodags", *, max_length: int = 6, max_loops
     weight, probability, qvalue = table[["weight", "probability", "qvalue"]].to_numpy(float).T
     cycles, complete = find_cycles(source, target, -np.log(probability), max_length, max_loops)
     if not complete:
-        logger.warning("There are too many loops to list them all. Lower max_length, or raise max_loops.")
+        logger.warning("There are too many loops to find them all: get.loops lists %d of the shortest.", len(cycles))
     gain = np.array([weight[cycle].prod() for cycle in cycles], float)
     found = pd.DataFrame(
         {

@@ -108,7 +108,8 @@ def nodags(
         ``probability`` that the edge exists, ``z`` from the perturbation of the source alone), ``efficacy`` (see
         :func:`~causal_sc.get.efficacy`), ``params``, ``expression`` and ``labels`` (how the input was read),
         ``genes`` and ``model`` (the fit, as plain arrays), ``unmeasured`` (the shifts of targets that are not
-        modelled) and ``training``: ``loss`` and ``n_edges`` by round of the linear fit, ``converged``,
+        modelled) and ``training``: ``loss`` (without the edges' prior, so it rises as they
+        are pruned) and ``n_edges`` by round of the linear fit, ``converged``,
         ``n_factors``, the ``mechanism`` kept, and ``flow_loss`` and ``flow_held_out`` by check of the flow
         (empty if it was not needed) beside ``linear_held_out``.
 

@@ -1,0 +1,91 @@
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+
+import causal_sc as csc
+
+UNSEEN = ["GENE03", "GENE07", "GENE11"]
+
+
+@pytest.fixture(scope="module")
+def whole():
+    return csc.datasets.screen(n_genes=15, n_factors=1, n_cells_per_perturbation=500, n_combinations=4, n_unmeasured=1)
+
+
+@pytest.fixture(scope="module")
+def fitted(whole):
+    label = whole.obs["perturbation"]
+    return csc.tl.nodags(
+        whole[~(label.isin(UNSEEN) | label.str.contains("+", regex=False))], covariates="batch", copy=True
+    )
+
+
+def observed(adata):
+    means = adata.to_df().groupby(adata.obs["perturbation"].astype(str)).mean()
+    return (means - means.loc["control"]).drop("control")
+
+
+def test_unseen_and_combined_perturbations(whole, fitted):
+    shifts = observed(whole)
+    labels = [label for label in shifts.index if "+" in label or label in [*UNSEEN, "GENE16"]]
+    predicted = csc.tl.nodags_predict(fitted, labels)
+    others = np.array([[gene not in label for gene in whole.var_names] for label in labels])
+    assert list(predicted.columns) == list(whole.var_names)
+    assert np.corrcoef(predicted.to_numpy()[others], shifts.loc[labels].to_numpy()[others])[0, 1] > 0.85
+
+
+def test_strength_scales_and_reverses_the_shift(fitted):
+    down, up = (csc.tl.nodags_predict(fitted, "gene01", strength=strength) for strength in (-1, 2))
+    pd.testing.assert_frame_equal(up, -2 * down)
+    assert down.iloc[0, 0] == pytest.approx(-1, abs=0.3)
+    assert not csc.tl.nodags_predict(fitted, "control").to_numpy().any()
+
+
+def test_drawn_cells_look_like_the_screen(whole, fitted):
+    drawn = csc.tl.nodags_predict(fitted, ["control", "GENE01"], n_cells=3000)
+    controls = whole.to_df()[whole.obs["perturbation"] == "control"]
+    np.testing.assert_allclose(observed(drawn), csc.tl.nodags_predict(fitted, "GENE01"), atol=0.08)
+    np.testing.assert_allclose(drawn.X[:3000].mean(0), controls.mean(), atol=0.1)
+    np.testing.assert_allclose(drawn.X[:3000].std(0), controls.std(), rtol=0.2)
+
+
+def test_rank_agrees_with_prediction(fitted):
+    ranked = csc.tl.nodags_rank(fitted, up="GENE02", down=["GENE05"], n_top=16).set_index("perturbation")
+    shifts = csc.tl.nodags_predict(fitted, ranked.index).drop(["GENE02", "GENE05"])
+    np.testing.assert_allclose(ranked["score"][shifts.index], (shifts["GENE02"] - shifts["GENE05"]) / 2, atol=1e-6)
+    assert ranked["score"].is_monotonic_decreasing
+    assert not ranked["tested"][UNSEEN].any()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [({"perturbations": "GENE99"}, "not in the model"), ({"perturbations": []}, "empty"),
+     ({"perturbations": "GENE16", "strength": -1}, "not measured"),
+     ({"perturbations": "GENE01", "strength": np.nan}, "finite"),
+     ({"perturbations": "GENE01", "n_cells": 10**9}, "the limit is")],
+)  # fmt: skip
+def test_bad_requests(fitted, call, message):
+    with pytest.raises(ValueError, match=message):
+        csc.tl.nodags_predict(fitted, **call)
+
+
+@pytest.mark.parametrize(("write", "read"), [("write_h5ad", ad.read_h5ad), ("write_zarr", ad.read_zarr)])
+def test_a_neural_fit_with_every_option_survives_a_file(write, read, tmp_path):
+    adata = csc.datasets.sem(n_genes=5, mechanism="relu", n_controls=200, n_cells_per_perturbation=200)
+    adata.obs["perturbation"] = adata.obs["perturbation"].cat.rename_categories(
+        {"GENE1": "drug 1/2", "control": "DMSO"}
+    )
+    adata.var["symbol"], adata.var_names = adata.var_names, [f"ENSG{k}" for k in range(5)]
+    csc.tl.nodags(
+        adata, intervention="hard", mechanism="neural", control="DMSO", gene_symbols="symbol",
+        targets={"drug 1/2": "GENE1"}, prior=["GENE1", "GENE2", "GENE3"],
+    )  # fmt: skip
+    before = csc.tl.nodags_evaluate(adata, held_out="GENE2")
+    getattr(adata, write)(tmp_path / "saved")
+    again = read(tmp_path / "saved")
+    pd.testing.assert_frame_equal(csc.tl.nodags_evaluate(again, held_out="GENE2"), before)
+    expected = csc.tl.nodags_predict(adata, ["ENSG0", "ENSG1+ENSG2"])
+    predicted = csc.tl.nodags_predict(again[:0, ::-1], ["drug 1/2", "GENE2+GENE3"])
+    np.testing.assert_array_equal(predicted[expected.columns], expected)
+    assert csc.tl.nodags_rank(again, up="GENE4").equals(csc.tl.nodags_rank(adata, up="ENSG3"))
