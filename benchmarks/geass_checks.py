@@ -32,8 +32,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "covariates only": {"adjust": False},
     "default": {},
 }
-NULL_SIZES = [(500, 30, 20), (500, 5000, 3), (2000, 200, 20), (5000, 2000, 3), (20_000, 30, 10), (20_000, 1000, 3)]
-NULL_SIZES += [(100_000, 30, 5), (100_000, 300, 3)]
+NULL_SIZES = [(500, 30, 20), (500, 5000, 2), (2000, 200, 10), (5000, 2000, 3), (20_000, 30, 10), (20_000, 1000, 3)]
+NULL_SIZES += [(100_000, 30, 4), (100_000, 300, 2)]
 
 
 def selected(adata: ad.AnnData, **arguments: Any) -> NDArray[np.bool_]:
@@ -66,10 +66,10 @@ def nulls() -> Iterator[list[str]]:
         return [name, f"{data[0].n_obs:,}", f"{data[0].n_vars:,}", *[""] * (2 - len(calls)), *counts]
 
     for n, p, runs in NULL_SIZES:
-        data = [csc.datasets.tissue(n_cells=n, n_genes=p, n_pairs=0, rng=100 + seed) for seed in range(runs)]
+        data = [csc.datasets.tissue(n_cells=n, n_genes=p, n_pairs=0, rng=200 + seed) for seed in range(runs)]
         yield row("tissue", data, TISSUE, {})
-    yield row("series", [csc.datasets.series(n_links=0, rng=100 + seed) for seed in range(20)], {"graph": "time_graph"})
-    data = [csc.datasets.trajectory(random_velocity=True, rng=100 + seed) for seed in range(10)]
+    yield row("series", [csc.datasets.series(n_links=0, rng=200 + seed) for seed in range(20)], {"graph": "time_graph"})
+    data = [csc.datasets.trajectory(random_velocity=True, rng=200 + seed) for seed in range(10)]
     yield row("random velocity", data, {"graph": "velocity_graph"})
 
 

@@ -73,11 +73,13 @@ def _without_responses(factors: Tensor, x: Tensor, neighbours: Neighbours) -> Te
     for genes in runs(x):
         loadings = x[:, genes].T @ factors / n
         own = unit(x[:, genes] - factors @ loadings.T)
+        # What is left of a sparse marker still traces its factor along a curve, and best in the cell itself.
+        marks = torch.stack([MARKER_LEAK * loadings, unit(curves(own)[1]).T @ factors / n])
         for lag in range(neighbours.n_lags):
             for curve in curves(unit(neighbours.gather(own, lag + 1))):
                 r = unit(neighbours.local(curve)).T @ factors / n
                 size = r.norm(dim=1)
-                clear = size - MARKER_LEAK * (r * loadings).sum(1).abs() / size.clamp_min(1e-9) > noise
+                clear = size - (r * marks).sum(2).abs().amax(0) / size.clamp_min(1e-9) > noise
                 found.append(r[clear])
                 exposures.append(curve[:, clear])
     r = torch.cat(found)

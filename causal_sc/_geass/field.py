@@ -34,7 +34,7 @@ class Field:
             around = neighbours.mean(around)
             columns.append(unit(around))
         self._known, self.nuisance = orthonormal(confounders.known), orthonormal(torch.cat(columns, 1))
-        self._states = orthonormal(torch.cat([confounders.known, confounders.factors], 1))
+        self._states = orthonormal(torch.cat([*columns, confounders.factors], 1))
         self.dof = self.n - self.nuisance.shape[1] - 1
         self.level, self.here = level, torch.empty_like(level)
         for genes in runs(level):
@@ -81,6 +81,10 @@ class Field:
                 rest = without(self.neighbours.local(rest), self.nuisance)
             found.append(decorrelated(rest, found))
         return found
+
+    def sent(self, genes: slice | Tensor) -> Tensor:
+        """Give ``genes`` in the cell itself as their exposures have them in the neighbours: without any factor."""
+        return unit(without(self.level[:, genes], self._states))
 
     def responses(self, genes: Tensor) -> Tensor:
         """Give what a source should explain: the gene's unexplained level or, along a flow, its drift."""

@@ -67,8 +67,8 @@ class Scan:
                     z = (total - products).mul_(variance.mul_(1 - 1 / FOLDS).rsqrt_())
                     z, best = softshrink(z, BEND_NOISE) if number else z, self.training[:, genes]
                     torch.where(z.abs() > best.abs(), z, best, out=best)
-        if self.kind == "space":
-            self._same_cell.addmm_(here.T, here)
+            if self.kind == "space":
+                self._same_cell[genes] += field.sent(genes).T @ here
         self._smoothness += field.n * field.smoothness
         self.n += field.n
         self.dof += field.dof

@@ -88,5 +88,5 @@ class Responses:
                 curves = np.stack([line, _unit(np.exp(-(exposure**2) / 3))])
                 slopes = np.linalg.lstsq(curves[:, ::step].T, observed[::step])[0]
                 fitted = slopes @ curves
-                shown = observed + slopes[0] * (exposure / max(line @ exposure / len(line), 0.3) - line)
+                shown = observed + slopes[0] * (exposure / max(float(line @ exposure) / len(line), 0.3) - line)
             yield Response(pair["weight"], sent, observed, _unit(fitted), exposure, shown)

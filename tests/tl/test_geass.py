@@ -113,10 +113,19 @@ def test_tissue_gives_its_pairs_and_nothing_else(arguments):
         (lambda: csc.datasets.tissue(n_cells=3000, n_genes=100, n_pairs=0), {}),
         (lambda: csc.datasets.tissue(n_cells=300, n_genes=600, n_pairs=0, n_samples=1), {}),
         (lambda: csc.datasets.tissue(n_cells=40_000, n_genes=30, n_pairs=0, rng=4), TISSUE),
+        (lambda: csc.datasets.tissue(n_cells=12_000, n_genes=700, n_pairs=0), {"stages": "moments", **TISSUE}),
         (lambda: csc.datasets.series(n_links=0, n_genes=20), {"graph": "time_graph"}),
         (lambda: csc.datasets.trajectory(n_cells=1500, n_genes=80, random_velocity=True), {"graph": "velocity_graph"}),
     ],
-    ids=["tissue", "no covariates", "more genes than cells", "small panel", "series", "random velocity"],
+    ids=[
+        "tissue",
+        "no covariates",
+        "more genes than cells",
+        "small panel",
+        "sparse genes",
+        "series",
+        "random velocity",
+    ],
 )
 def test_confounders_alone_give_nothing(make, arguments):
     adata = make()
