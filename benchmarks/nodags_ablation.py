@@ -1,6 +1,7 @@
 """Print the tables of docs/nodags.md. Run it as ``python -m benchmarks.nodags_ablation``."""
 
 import argparse
+import logging
 import time
 from contextlib import nullcontext
 from functools import partial
@@ -90,7 +91,7 @@ def parts():
         .mean()
         .apply(lambda row: " / ".join(map("{:.2f}".format, row.dropna())), axis=1)
     )
-    print(cells.unstack(sort=False).to_string(), "\n")
+    print(cells.unstack().loc[["mean differences", *PARTS], list(SCREENS)].to_string(), "\n")
     print(grouped[["loops true", "loops listed", "loops right"]].sum().loc["default"].to_string(), "\n")
 
 
@@ -134,6 +135,7 @@ def log_determinants():
 
 
 if __name__ == "__main__":
+    logging.getLogger("causal_sc").setLevel(logging.ERROR)
     tables = {"parts": parts, "mechanisms": mechanisms, "nulls": nulls, "logdet": log_determinants}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"any of {list(tables)}; all by default")

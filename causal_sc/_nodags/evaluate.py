@@ -87,7 +87,7 @@ def _baselines(shifts: NDArray, seen: NDArray, hits: NDArray) -> NDArray:
     mean, design = shifts.mean(0), seen[:, known].astype(float)
     alone = linalg.solve(design.T @ design + 1e-6 * np.eye(known.sum()), design.T @ shifts, assume_a="pos")
     additive = hits[:, known] @ alone + hits[:, ~known].sum(1, keepdims=True) * mean
-    axes = torch.linalg.svd(torch.tensor(shifts - mean), full_matrices=False).Vh[:_RANK].numpy()
+    axes = torch.linalg.svd(torch.from_numpy(shifts - mean), full_matrices=False).Vh[:_RANK].numpy()
     features = seen @ axes.T
     slopes = np.linalg.solve(
         features.T @ features + _RIDGE * np.eye(len(axes)), features.T @ ((shifts - mean) @ axes.T)
@@ -125,8 +125,8 @@ def _interventional(model: Model, hits: NDArray) -> Density:
         residual, noise, volume = state @ undo, np.sqrt(model.intrinsic), volumes[group]
         if model.flow:
             flow = Flow.from_arrays(model.flow)
-            value, slopes = flow(torch.tensor(state, dtype=torch.float32), flow.likely_mask(), len(x))
-            parts = (slopes * torch.tensor(free)[:, :, None]).split(256)
+            value, slopes = flow(torch.from_numpy(state).float(), flow.likely_mask(), len(x))
+            parts = (slopes * torch.from_numpy(free)[:, :, None]).split(256)
             volume = torch.cat([logdet.exact(part, flow.parents) for part in parts]).numpy()
             residual, noise = state - value.numpy(), np.exp(model.flow["log_noise"])
         return (free * (0.5 * (residual / noise) ** 2 + np.log(noise))).sum(1) - volume, residual

@@ -69,7 +69,7 @@ def fit(screen: Screen, settings: Settings, rng: np.random.Generator, device: to
         cells = neural.sample_cells(screen, moments, model, efficacy, rng, device)
         bends, promising = neural.find_bends(model, cells, found, settings.allowed)
         if forced or promising:
-            start = start_flow(model, torch.tensor(found.odds).to(bends), bends, torch_stream(rng, device))
+            start = start_flow(model, torch.from_numpy(found.odds).to(bends), bends, torch_stream(rng, device))
             trained = train(start, cells, rng)
             training["flow_loss"], training["flow_held_out"] = np.array([trained.losses, trained.held_out])
             training["linear_held_out"] = trained.linear_held_out

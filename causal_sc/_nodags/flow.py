@@ -52,7 +52,7 @@ class Flow:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray]) -> Flow:
         """Read the stored form, on the CPU."""
-        return cls(**{name: torch.tensor(np.asarray(values)) for name, values in arrays.items()})
+        return cls(**{name: torch.from_numpy(np.array(values)) for name, values in arrays.items()})
 
     def likely_mask(self) -> Tensor:
         """Give the most likely mask."""
@@ -60,7 +60,7 @@ class Flow:
 
     def draw_mask(self, stream: torch.Generator) -> Tensor:
         """Draw a binary mask by the Gumbel-sigmoid trick. Gradients flow through its relaxation."""
-        uniform = torch.rand(self.logits.shape, generator=stream, device=self.logits.device)
+        uniform = torch.empty_like(self.logits).uniform_(generator=stream)
         soft = ((self.logits + uniform.logit(1e-6)) / _TEMPERATURE).sigmoid()
         return (soft > 0.5).to(soft) + soft - soft.detach()
 
@@ -95,5 +95,5 @@ def equilibrium(
 ) -> NDArray:
     """Solve a stored flow for cells with these inputs and standard noise, holding the ``cut`` genes at ``forced``."""
     flow = Flow.from_arrays(arrays)
-    pushes = torch.tensor(np.where(cut, forced, inputs + np.exp(arrays["log_noise"]) * noise)).to(flow.bias)
-    return flow.solve(pushes, torch.tensor(~cut), flow.likely_mask()).numpy()
+    pushes = torch.from_numpy(np.where(cut, forced, inputs + np.exp(arrays["log_noise"]) * noise)).to(flow.bias)
+    return flow.solve(pushes, torch.from_numpy(~cut), flow.likely_mask()).numpy()

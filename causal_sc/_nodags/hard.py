@@ -57,16 +57,20 @@ class HardLikelihood:
         overall = moments.within + moments.means.T @ (moments.sizes[:, None] * moments.means)
         self.scatter = tensor(overall - _targeted_scatter(screen, moments))
         self.scatter -= self.counts[:, None, None] * self.means[:, :, None] * self.means[:, None]
-        self.scatter += 1e-4 * self.counts[:, None, None] * torch.eye(size).to(self.scatter)  # for copies of a gene
+        self.scatter += (
+            1e-4 * self.counts[:, None, None] * torch.eye(size, device=self.scatter.device).to(self.scatter)
+        )  # for copies of a gene
         self.sizes = tensor(moments.sizes)
-        self.targets, self.real = (torch.tensor(part).to(self.sizes.device) for part in padded_targets(screen.hits))
+        self.targets, self.real = (torch.from_numpy(part).to(self.sizes.device) for part in padded_targets(screen.hits))
         self.start = self.sizes.new_zeros(0)
         self.fitted, self.own = self.targets.new_zeros(0), self.targets.new_zeros(size, 0)
 
     def _minors(self, total: Tensor) -> Tensor:
         """Give each perturbation's block of ``total``, since ``det(I - W U) = det(I - W) det(total[t, t])``."""
         block = total[self.targets[:, :, None], self.targets[:, None]]
-        return torch.where(self.real[:, :, None] & self.real[:, None], block, torch.eye(block.shape[1]).to(block))
+        return torch.where(
+            self.real[:, :, None] & self.real[:, None], block, torch.eye(block.shape[1], device=block.device).to(block)
+        )
 
     def _cuts(self, total: Tensor) -> tuple[Tensor, Tensor]:
         """Factor what each perturbation removes from ``total``: the paths that pass through its targets."""
@@ -75,7 +79,7 @@ class HardLikelihood:
 
     def evaluate(self, weights: Tensor, nuisance: Tensor) -> HardPoint:
         """Compute the negative log-likelihood, less a constant."""
-        undo = torch.eye(len(weights)).to(weights) - weights
+        undo = torch.eye(len(weights), device=weights.device).to(weights) - weights
         total = torch.linalg.inv_ex(undo).inverse
         leftover = torch.einsum("jik,kj->ij", self.scatter, undo)
         noise = (undo * leftover).sum(0) / self.counts

@@ -20,7 +20,7 @@ _CONTINUE = 0.6  # the chance of each further term
 
 def exact(slopes: Tensor, parents: Tensor) -> Tensor:
     """Compute the log-determinants by LU decomposition."""
-    identity = torch.eye(len(parents)).to(slopes).expand(len(slopes), -1, -1)
+    identity = torch.eye(len(parents), device=slopes.device).to(slopes).expand(len(slopes), -1, -1)
     return torch.linalg.slogdet(identity.scatter_add(2, parents.expand_as(slopes), -slopes)).logabsdet
 
 

@@ -64,14 +64,14 @@ def is_bulk(sizes: NDArray) -> bool:
     return bool(perturbed[perturbed <= _BULK_ROWS].sum() > perturbed.sum() / 2)
 
 
-def product(left: NDArray, right: NDArray, device: torch.device | None = None) -> NDArray:
+def product(left: NDArray, right: NDArray, device: torch.device | str = "cpu") -> NDArray:
     """Multiply two float32 matrices with Torch."""
     return (torch.as_tensor(left, device=device) @ torch.as_tensor(right, device=device)).cpu().numpy()
 
 
 def to_precise(values: NDArray, device: torch.device) -> torch.Tensor:
     """Give an array as float64 on ``device`` or, where that has no such type, on the CPU."""
-    return torch.tensor(values).to(precise(torch.zeros((), device=device)))
+    return torch.from_numpy(np.array(values)).to(precise(torch.zeros((), device=device)))
 
 
 def indicator(group: NDArray, n_groups: int) -> sparse.csr_array:

@@ -46,7 +46,7 @@ def find_bends(model: Model, cells: Cells, found: Findings, allowed: NDArray) ->
     Returns the squared z values that stand out, and whether they promise enough to train a flow. Counts bend
     every relation a little, so under soft interventions only the edges that were found are tested.
     """
-    weights = torch.tensor(model.weights.toarray()).to(cells.state)
+    weights = torch.from_numpy(model.weights.toarray()).to(cells.state)
     residual = (cells.state - cells.state @ weights - cells.inputs) * cells.free
     residual -= residual.sum(0) / cells.free.sum(0).clamp(min=1) * cells.free
     x = cells.state - cells.state.mean(0)
@@ -54,7 +54,7 @@ def find_bends(model: Model, cells: Cells, found: Findings, allowed: NDArray) ->
     bend -= x * (bend * x).sum(0) / (x * x).sum(0).clamp(min=1e-9)
     score = (bend.T @ residual) ** 2 / (bend.T**2 @ residual**2).clamp(min=1e-9)
     needed = np.where(found.odds > 0, 9, np.where(allowed & model.hard, 2 * _search_price(model), np.inf))
-    score *= score > torch.tensor(needed).to(score)
+    score *= score > torch.from_numpy(needed).to(score)
     return score, float(score.sum()) / (2 * x.numel()) > WORTHWHILE
 
 
@@ -70,8 +70,8 @@ def explains_shifts(neural: Model, screen: Screen, worth: NDArray, efficacy: Eff
         worth[chosen] @ np.square((shifts(hits[chosen]) - efficacy.shift[chosen]) * ~hits[chosen]).sum(1)
         for shifts in (neural.shifts, neural.linear_shifts)
     )
-    # The linear fit was tuned to these very shifts, so the flow may trail it by what chance allows.
-    return bool(flow < 1.05 * linear + 3 * np.sqrt(2 * hits[chosen].size) + 10)
+    # The linear fit was tuned to these very shifts, so the flow may trail it by chance and a little more.
+    return bool(flow < linear + 3 * np.sqrt(2 * hits[chosen].size) + 0.03 * size[chosen].sum())
 
 
 def revise(found: Findings, flow: Flow, model: Model, cells: Cells, bends: Tensor) -> Findings:

@@ -29,7 +29,7 @@ class EdgePrior:
     """
 
     def __init__(self, options: Tensor) -> None:
-        places = _SMALLEST * _RATIO ** torch.arange(_COMPONENTS).to(options)
+        places = _SMALLEST * _RATIO ** torch.arange(_COMPONENTS, device=options.device).to(options)
         self.places = torch.cat([places, -places])
         self.variances = (_WIDTH * self.places) ** 2
         self.shares = self.usual = torch.softmax(-0.5 * (self.places.abs() / 0.3).log() ** 2, 0)

@@ -109,7 +109,7 @@ class Search(Generic[L]):
         sites = self._working_set(likelihood.slopes(point)[1], singly, likelihood.hunches(point), real)
         edges, curvature = sites.edges, Curvature(information(*sites.edges), sites, self.damping, likelihood.drag)
         self.point, remaining, length = descend(likelihood, point, sites, curvature)
-        require_finite(torch.tensor(self.point.loss), "The network fit")
+        require_finite(real.new_tensor(self.point.loss), "The network fit")
         self.damping = min(max(self.damping * (0.5 if length == 1 else 1.5 if length >= 0.4 else 4), 0.01), 3)
 
         # Damping acts as one more site, centred on the present weight, so it leaves the cavity too.

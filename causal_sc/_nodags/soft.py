@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 MAX_FACTORS = 30
 _LOG_VARIANCE_SD = 0.5  # of the prior on each kind of noise, across genes
 _OFFSET_SHARE = 0.3  # the prior size of an offset, relative to a typical push
-_INTRINSIC = 0.3  # the share of the noise that starts out as intrinsic
 _KNEE = 0.05  # below this, a variance is the exponential of its parameter and not the parameter itself
 _NO_NOISE = -0.4  # a parameter whose variance is next to nothing
 _PRECISE_UP_TO = 200  # genes; beyond this the algebra is in float32, at half the cost
@@ -107,12 +106,14 @@ class SoftLikelihood:
             [one, 0 * one, _NO_NOISE * one, push] if self.bulk else [one / 2, 0 * one, one / 2, push]
         )
         self._fit_priors(self.start, one, one)
+        # A low start for intrinsic noise finds more mediators. Among many genes, some then overshoot at every step.
+        share = 0.3 if self.size <= 400 else 0.5
         for _ in range(0 if self.bulk else 3):  # plain factor analysis, so that the variances start near their values
             point = self.adapt(self.evaluate(torch.zeros_like(self.within), self.start))
             own = (point.scatter.diagonal() / self.count - point.loadings(self.n_factors).square().sum(0)).clamp(
                 min=0.2
             )
-            self.start = torch.cat([(1 - _INTRINSIC) * own, 0 * one, _INTRINSIC * own, push])
+            self.start = torch.cat([(1 - share) * own, 0 * one, share * own, push])
 
     def evaluate(self, weights: Tensor, nuisance: Tensor) -> SoftPoint:
         """Compute the negative log-likelihood, less a constant, with the best baseline and loadings."""

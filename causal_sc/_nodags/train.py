@@ -40,29 +40,29 @@ class Trained:
 
 def start_flow(model: Model, odds: Tensor, bends: Tensor, stream: torch.Generator) -> Flow:
     """Give the flow that equals the linear fit, with room for the edges that ``bends`` suggests."""
-    weights, size = torch.tensor(model.weights.toarray()).to(bends), len(bends)
+    weights, size = torch.from_numpy(model.weights.toarray()).to(bends), len(bends)
     merit = torch.maximum(odds.to(bends) + 2, bends / 2).clamp(min=0).T
     merit, parents = merit.topk(int((merit > 0).sum(1).max().clamp(1, _MAX_PARENTS)))
     direct = weights.T.gather(1, parents) * (merit > 0)
-    singles = torch.eye(parents.shape[1], _SINGLE_UNITS).to(direct).expand(size, -1, -1)
+    singles = torch.eye(parents.shape[1], _SINGLE_UNITS, device=direct.device).to(direct).expand(size, -1, -1)
     drive = torch.nn.functional.normalize(direct)[:, :, None].expand(-1, -1, len(_DRIVE_KNOTS))
     inner = 2 * torch.cat([drive, singles], 2) * (merit > 0)[:, :, None]
     knot = direct.new_tensor([*_DRIVE_KNOTS] + [0] * _SINGLE_UNITS).repeat(size, 1)
     knot += 0.1 * torch.empty_like(knot).normal_(generator=stream)
     preconditioner = torch.ones_like(bends[0])
     for _ in range(30):
-        preconditioner = 1 + ((1.3 * direct.abs() + 0.02 * (merit > 0)) * preconditioner[parents]).sum(1) / LIPSCHITZ
+        preconditioner = 1 + ((1.3 * direct.abs() + 0.02 * merit.sign()) * preconditioner[parents]).sum(1) / LIPSCHITZ
         preconditioner = preconditioner.clamp(max=1e20)
     return Flow(
         # Padding points at the gene itself, and its mask never opens.
         parents=torch.where(merit > 0, parents, torch.arange(size, device=parents.device)[:, None]),
-        logits=torch.where(merit > 0, (merit - 2).clamp(-1, 6), -1e4),
+        logits=(merit - 2).clamp(-1, 6).masked_fill(merit == 0, -1e4),
         direct=direct,
         inner=inner,
         knot=knot,
         outer=torch.zeros_like(knot),
         bias=torch.zeros_like(preconditioner),
-        log_noise=0.5 * torch.tensor(model.intrinsic).to(bends).log(),
+        log_noise=0.5 * torch.from_numpy(np.array(model.intrinsic)).to(bends).log(),
         log_preconditioner=preconditioner.log(),
     )
 
