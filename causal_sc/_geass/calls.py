@@ -26,6 +26,7 @@ MAX_PAIRS = 200_000
 RUNNERS_UP = 100
 VISIBLE_Z = 1.0  # a module does not vouch for a pair that shows nothing at all
 MEMBER_Z = 3.0  # nor for a gene whose pairs together have less than this left, once rivals have had their share
+LONE_Z = 4.0  # or less than this, if it hangs on by one or two pairs
 
 
 def _n_partners(field: Field) -> int:
@@ -102,8 +103,10 @@ def q_values(field: Field, pairs: Pairs, n_curves: int) -> tuple[NDArray[np.floa
     alone = np.maximum.reduce([by_pair, by_gene[pairs.source], by_gene[pairs.sink]])
     line = pairs.z**2 - pairs.bend**2
     line *= (pairs.q_module < 1) & (line >= VISIBLE_Z**2)
-    left = np.bincount(pairs.source, line, n_genes) + np.bincount(pairs.sink, line, n_genes)
-    vouched = (line > 0) & (np.minimum(left[pairs.source], left[pairs.sink]) >= MEMBER_Z**2)
+    ends = np.concatenate([pairs.source, pairs.sink])
+    left, count = (np.bincount(ends, np.tile(x, 2), n_genes) for x in (line, line > 0))
+    member = left >= np.where(count > 2, MEMBER_Z, LONE_Z) ** 2
+    vouched = (line > 0) & member[pairs.source] & member[pairs.sink]
     return alone, np.where(vouched, pairs.q_module, 1)
 
 

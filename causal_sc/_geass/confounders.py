@@ -75,17 +75,19 @@ def _without_responses(factors: Tensor, x: Tensor, neighbours: Neighbours) -> Te
         own = unit(x[:, genes] - factors @ loadings.T)
         # What is left of a sparse marker still traces its factor along a curve, and best in the cell itself.
         marks = torch.stack([MARKER_LEAK * loadings, unit(curves(own)[1]).T @ factors / n])
+        # A sink echoes its neighbours' states, and so foretells them. Cells that share neighbours give it away.
+        echo = 2 * (neighbours.near(own).square().mean(0) - 1 / neighbours.degree).clamp_min(0)
         for lag in range(neighbours.n_lags):
             for curve in curves(unit(neighbours.gather(own, lag + 1))):
                 r = unit(neighbours.local(curve)).T @ factors / n
                 size = r.norm(dim=1)
-                clear = size - (r * marks).sum(2).abs().amax(0) / size.clamp_min(1e-9) > noise
+                clear = size - (r * marks).sum(2).abs().amax(0) / size.clamp_min(1e-9) > noise + echo
                 found.append(r[clear])
                 exposures.append(curve[:, clear])
     r = torch.cat(found)
     explained, mixes = eigen(r.T @ r)
     factors = factors @ mixes
-    # A sink can foretell a cell type by echoing the neighbours' type, but types move more genes than a response.
+    # Cell types move more genes than a response does.
     responsive = (explained >= RESPONSIVE**2) & (_carriers(x.T @ factors / n) <= max(x.shape[1] / 4, PROGRAMME_GENES))
     factors[:, responsive] = without(factors[:, responsive], orthonormal(unit(torch.cat(exposures, 1))))
     return orthonormal(factors) * n**0.5

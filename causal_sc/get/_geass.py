@@ -15,7 +15,7 @@ from ._responses import Responses
 if TYPE_CHECKING:
     from anndata import AnnData
 
-MAX_PAIRS = 50  # a module's strongest pairs stand for it
+MAX_PAIRS = 25  # a module's strongest pairs stand for it
 
 
 def _labels(adata: AnnData, name: str, argument: str) -> pd.Categorical:
@@ -44,7 +44,7 @@ def strength(
     adata
         Holds a result of :func:`~causal_sc.tl.geass`.
     source, target, module
-        Which called pairs to score. Where several match, the score is the mean over the 50 strongest. With no
+        Which called pairs to score. Where several match, the score is the mean over the 25 strongest. With no
         called pair at all, it is zero.
     key
         The result's name.
