@@ -47,6 +47,7 @@ def _report(adata: AnnData, key: str, seconds: float, folder: Path) -> None:
         print(f"  ... and {len(edges) - N_SHOWN} more")
     print(f"  Found {truth[at].sum()} of {truth.sum()} true edges, and {(~right).sum()} false, in {seconds:.1f} s.")
     outputs = {"output": folder / f"{key}.h5ad", "edges": folder / f"{key}.csv", "figure": folder / f"{key}.png"}
+    _files.check_outputs(outputs, ())
     with _files.staged(outputs) as drafts:
         _files.write_result(adata, key, drafts)
     print(f"  Wrote {', '.join(map(str, outputs.values()))}\n")

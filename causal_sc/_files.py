@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import csv
+import os
+import re
 import tempfile
 import warnings
 from contextlib import ExitStack, contextmanager
@@ -18,6 +20,9 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 SUFFIXES = {"output": (".h5ad", ".zarr"), "edges": (".csv", ".tsv"), "figure": (".png", ".pdf", ".svg")}
+ADATA_PARTS = {"X", "layers", "obs", "obsm", "obsp", "raw", "uns", "var", "varm", "varp"}
+BOOKKEEPING = {".zarray", ".zattrs", ".zgroup", ".zmetadata", "zarr.json", ".DS_Store"}
+CHUNK = re.compile(r"c|(c\.)?\d+(\.\d+)*")
 
 
 def read_adata(path: Path) -> ad.AnnData:
@@ -90,9 +95,39 @@ def check_outputs(outputs: Mapping[str, Path], tables: Iterable[Path]) -> None:
             raise ValueError(f"--{kind} would overwrite the table {path}. Choose another name.")
         if any(other.resolve() in path.resolve().parents for other in outputs.values()):
             raise ValueError(f"--{kind} lies inside another output. Move {path} out of it.")
-        is_store = path.suffix == ".zarr" and any((path / marker).exists() for marker in (".zgroup", "zarr.json"))
-        if path.is_dir() and not is_store and any(path.iterdir()):
-            raise ValueError(f"--{kind}: {path} is a folder with other files in it. Choose another name.")
+        if path.is_dir() and any(path.iterdir()) and not (kind == "output" and _is_adata_store(path)):
+            raise ValueError(
+                f"--{kind}: {path} is a folder with other files in it, and only an AnnData may be replaced. "
+                "Choose another name."
+            )
+        if kind == "output" and path.is_file() and path.stat().st_size and not _is_adata_file(path):
+            raise ValueError(f"--output: {path} holds something other than an AnnData. Choose another name.")
+
+
+def _is_adata(names: Iterable[str]) -> bool:
+    return {"obs", "var"} <= set(names) <= ADATA_PARTS
+
+
+def _is_adata_file(path: Path) -> bool:
+    import h5py
+
+    if not h5py.is_hdf5(path):
+        return False
+    with h5py.File(path, "r") as file:
+        return _is_adata(list(file))
+
+
+def _is_adata_store(path: Path) -> bool:
+    """Tell whether a folder holds one AnnData in zarr, and no file beside or inside it."""
+    if not _is_adata([entry.name for entry in path.iterdir() if entry.name not in BOOKKEEPING]):
+        return False
+    for folder, subfolders, files in os.walk(path):
+        in_chunks = Path(folder) != path and bool(CHUNK.fullmatch(Path(folder).name))
+        is_node = any(marker in files for marker in (".zgroup", ".zarray", "zarr.json"))
+        strays = [name for name in files if name not in BOOKKEEPING and not CHUNK.fullmatch(name)]
+        if strays or ((files or subfolders) and not (is_node or in_chunks)):
+            return False
+    return True
 
 
 @contextmanager

@@ -3,6 +3,7 @@ import signal
 from pathlib import Path
 
 import anndata as ad
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -141,3 +142,27 @@ def test_the_demo_finds_the_truth_and_writes_its_files(capsys):
         assert found == adata.varp[method].multiply(adata.varp["truth"]).count_nonzero() > true / 3
         assert false <= found / 4
         assert Path(f"causal_sc_demo/{method}.png").stat().st_size > 0
+
+
+@pytest.mark.parametrize("stray", ["images/dapi/zarr.json", "notes.txt", "uns/notes.txt", "obsm/photos/0"])
+def test_a_store_that_holds_more_than_an_anndata_is_never_replaced(plain_screen, stray, capsys):
+    plain_screen.copy().write_zarr("out.zarr")
+    Path("out.zarr", stray).parent.mkdir(parents=True, exist_ok=True)
+    Path("out.zarr", stray).write_text("precious")
+    before = everything()
+    assert main([*NODAGS, "-o", "out.zarr"]) == 1
+    assert "only an AnnData may be replaced" in capsys.readouterr().err
+    assert everything() == before
+
+
+@pytest.mark.parametrize("hdf5", [False, True])
+def test_a_file_that_is_no_anndata_is_never_replaced(hdf5, capsys):
+    Path("out.h5ad").write_text("precious")
+    if hdf5:
+        Path("out.h5ad").write_bytes(Path("screen.h5ad").read_bytes())
+        with h5py.File("out.h5ad", "a") as file:
+            file.create_group("mod")
+    before = everything()
+    assert main([*NODAGS, "-o", "out.h5ad"]) == 1
+    assert "other than an AnnData" in capsys.readouterr().err
+    assert everything() == before

@@ -42,11 +42,3 @@ def as_text(values: pd.Series) -> pd.Categorical:
     codes, levels = pd.factorize(values)
     text = [str(int(v) if isinstance(v, float) and v.is_integer() else v).strip() for v in levels.tolist()]
     return pd.Categorical([normalize("NFC", level) for level in text] + ["nan"] * bool((codes < 0).any()))[codes]
-
-
-def require_free_key(adata: AnnData, key: str) -> None:
-    """Refuse a ``key_added`` that could not be saved, or that would overwrite anything but an earlier result."""
-    if not isinstance(key, str) or not key.strip(". ") or "/" in key or "\\" in key:
-        raise ValueError(f"key_added must be a name without slashes, which h5ad and zarr cannot store; found {key!r}.")
-    if key in adata.uns and "format_version" not in getattr(adata.uns[key], "keys", list)():
-        raise ValueError(f"adata.uns[{key!r}] is no result of causal_sc and would be lost. Choose another key_added.")

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from causal_sc._inputs.slots import as_text, column, examples
-from causal_sc._results import write
+from causal_sc._inputs.slots import as_text, column, examples, in_memory
+from causal_sc._results import require_free_slots, write
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("causal_sc")
 
+WRITER = "causal_sc.pp.time_graph"
 N_LINKS = 10
 TRACK_STEPS = 5
 MAX_STAGES = 20
@@ -53,13 +55,14 @@ def time_graph(
         By default, data are tracked if times are evenly spaced and never repeat within a group. Pass ``False``
         for a pseudotime that was turned into ranks, and ``True`` for tracks with uneven steps.
     key_added
-        Where to store the graph.
+        Where to store the graph. A graph that this function did not make is never replaced.
     copy
         Return a copy with the graph instead of writing into ``adata``.
 
     Returns
     -------
     The copy if ``copy`` is set. ``obsp["time_graph"]`` is written: row is now and column is later.
+    ``uns["time_graph_info"]`` records how it was made, which lets a later call replace it.
 
     Examples
     --------
@@ -91,7 +94,18 @@ def time_graph(
     now, later = _along_tracks(group) if tracked else _between_stages(time, group)
     logger.info("Linked %d cells as %s.", len(cells), "tracks" if tracked else "a snapshot")
     graph = sparse.csr_matrix((np.ones(len(now), bool), (cells[now], cells[later])), (adata.n_obs,) * 2)
-    return write(adata, {"obsp": {key_added: graph.astype(np.float32)}}, copy=copy)
+    graph = graph.astype(np.float32)
+    _require_free(adata, key_added, graph)
+    record = {"written_by": WRITER, "time_key": time_key, "tracked": tracked}
+    return write(adata, {"obsp": {key_added: graph}, "uns": {f"{key_added}_info": record}}, copy=copy)
+
+
+def _require_free(adata: AnnData, key: str, graph: sparse.csr_matrix) -> None:
+    """Let a graph replace only one that this function made, or its equal."""
+    slots, record = [("obsp", key), ("uns", f"{key}_info")], adata.uns.get(f"{key}_info")
+    recorded = isinstance(record, Mapping) and record.get("written_by") == WRITER
+    equal = key in adata.obsp and not (sparse.csr_matrix(in_memory(adata.obsp[key])) != graph).nnz
+    require_free_slots(adata, key, slots, ours=slots if recorded else slots[:1] if equal else [])
 
 
 def _times(values: pd.Series, name: str) -> NDArray[np.float64]:

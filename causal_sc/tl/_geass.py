@@ -11,8 +11,7 @@ import numpy as np
 from causal_sc._inputs.covariates import read_covariates
 from causal_sc._inputs.expression import read_expression
 from causal_sc._inputs.graphs import read_graph
-from causal_sc._inputs.slots import require_free_key
-from causal_sc._results import write
+from causal_sc._results import require_free_key, write
 
 from ._geass_slots import slots_of
 
@@ -124,7 +123,7 @@ def geass(
     >>> pairs = csc.get.edges(adata, "geass")
     """
     _check(fdr, n_genes, stages, objective, penalty)
-    require_free_key(adata, key_added)
+    require_free_key(adata, "geass", key_added)
     if adata.n_obs > MAX_CELLS:
         raise ValueError(f"adata has {adata.n_obs:,} cells; the limit is {MAX_CELLS:,}. Run a few samples at a time.")
     from causal_sc._geass.fit import fit

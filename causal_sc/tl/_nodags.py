@@ -10,8 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from causal_sc._inputs.prior import read_prior
-from causal_sc._inputs.slots import require_free_key
-from causal_sc._results import write
+from causal_sc._results import require_free_key, write
 
 from ._nodags_slots import mapping_table, slots_of
 
@@ -121,7 +120,7 @@ def nodags(
     >>> edges, loops = csc.get.edges(adata, "nodags"), csc.get.loops(adata)
     """
     _check(intervention, mechanism, n_factors, fdr)
-    require_free_key(adata, key_added)
+    require_free_key(adata, "nodags", key_added)
     from causal_sc._nodags.fit import Settings, fit
     from causal_sc._runtime import pick_device
 

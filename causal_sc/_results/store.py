@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from causal_sc._inputs.slots import in_memory
 
+from .slots import is_result
+
 if TYPE_CHECKING:
     from anndata import AnnData
 
@@ -37,7 +39,7 @@ def write(adata: AnnData, slots: Slots, *, copy: bool) -> AnnData | None:
 
 def stored(adata: AnnData, key: str, method: str | None = None) -> Mapping[str, Any]:
     """Fetch ``adata.uns[key]``, checking that this release can read it and that ``method`` wrote it."""
-    results = {name: slot for name, slot in adata.uns.items() if hasattr(slot, "keys") and "format_version" in slot}
+    results = {name: slot for name, slot in adata.uns.items() if is_result(slot)}
     if key not in results:
         tool = f"tl.{method}" if method else "tl.geass or tl.nodags"
         raise KeyError(f"No result in adata.uns[{key!r}]; found {list(results) or 'none'}. Run {tool} first.")
