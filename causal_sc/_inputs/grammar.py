@@ -6,6 +6,8 @@ import re
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from .tokens import read_words
+
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping, Sequence
 
@@ -16,16 +18,16 @@ UNASSIGNED = {
     "none", "null", "unassigned", "unknown",
 }  # fmt: skip
 CONTROL = re.compile(
-    r"""(sg|g)?[-_ ]?(
+    r"""(sg|g|mouse|human)?[-_ ]?(
         control s? | ctrl | ntc? | non[-_ .]?target(ing|ed)? | no[-_ ]?target | neg(ative)?[-_ .]?(ctrl|control)
         | no[-_ ]site | one[-_ ]non[-_ ]gene[-_ ]site | scrambled? | safe[-_ ]?(harbou?r|targeting) | intergenic
-        | unperturbed | untreated | wild[-_ ]?type | wt$ | dmso | vehicle
+        | unperturbed | untreated | wild[-_ ]?type | wt$ | dmso | vehicle | neg(ative(?=.))? | (gal4-)?\d+\(mod\)
     )([-_ ]?(control|ctrl))?([-_ .]?(sgrna|grna|guide|sg|g)?[-_ ]?\d+)*""",
     re.IGNORECASE | re.VERBOSE,
 )
 GUIDE = re.compile(r"(?P<stem>.+?)(?P<style>[-_. ](?:sgrna|grna|guide|sg|g)?[-_]?|sg|g)\d+", re.IGNORECASE)
-DECORATION = re.compile(r"^sg[-_]?|(?i:[-_ ](?:ko|kd|oe|crispr[ia]))$")
-JOINED = re.compile(r"[+,|;]")  # never part of a gene's name
+DECORATION = re.compile(r"^sg[-_]?|(?i:[-_ ](?:ko|kd|np|oe|crispr[ia]))$")
+JOINED = re.compile(r"[,|;]|(?<!_)\+|\+(?!_)")  # never part of a gene's name; _+_ is a strand
 MAYBE_JOINED = re.compile(r"([_/&\s]+)")
 
 
@@ -39,37 +41,53 @@ class Grammar:
     labels
         All distinct labels. They show how this screen spells guides, and which unmeasured targets it has.
     fixed
-        Readings that the user gave, by case-folded label. They come before all rules.
+        Readings that the user gave, by case-folded label, with None for unassigned. They come before all rules.
     """
 
     def __init__(
-        self, genes: GeneNames, labels: Iterable[str], fixed: Mapping[str, tuple[str, ...]] | None = None
+        self, genes: GeneNames, labels: Iterable[str], fixed: Mapping[str, tuple[str, ...] | None] | None = None
     ) -> None:
-        self._genes, self._fixed = genes, fixed or {}
+        self._genes = genes
+        self._fixed = {label: targets for label, targets in (fixed or {}).items() if targets is not None}
+        self._unassigned = UNASSIGNED | set(fixed or ()) - set(self._fixed)
         self._unmeasured: dict[str, str] = {}
         parts = {part.strip() for label in labels for part in JOINED.split(label)}
-        parts = {part for part in parts if part.casefold() not in UNASSIGNED and not CONTROL.fullmatch(part)}
+        parts = {part for part in parts if part.casefold() not in self._unassigned and not CONTROL.fullmatch(part)}
         self._style = self._guide_style(parts)
-        stems = sorted({self._stem(part) for part in parts if self._single(part) is None}, reverse=True)
-        self._unmeasured = {stem.casefold(): stem for stem in stems if not MAYBE_JOINED.search(stem)}
-        self._spelling = {stem.casefold(): stem for stem in stems}
+        # Unmeasured targets are learned from the labels of single targets, and then recognised in combinations.
+        unknown = {part for part in parts if self._single(part) is None}
+        worded = read_words({p for p in unknown if self._plain(p) is None}, self._lookup, len(parts))
+        stems = {self._stem(part) for part in unknown - set(worded)}
+        stems |= {names[0] for names in worded.values() if len(names) == 1 and names[0] not in genes}
+        self._spelling = {stem.casefold(): stem for stem in sorted(stems, reverse=True)}
+        self._unmeasured = {key: stem for key, stem in self._spelling.items() if not MAYBE_JOINED.search(stem)}
+        self._worded = {part: names for part, names in worded.items() if self._plain(part) is None}
 
     def read(self, label: str) -> tuple[str, ...] | None:
         """Give the label's targets, or None if the cell is unassigned."""
         found: list[tuple[str, ...]] = []
         label = label.strip()
+        if label.casefold() in self._unassigned - UNASSIGNED:
+            return None
         whole = label.casefold() in self._fixed or self._genes.matches(label)
         for part in [label] if whole else map(str.strip, JOINED.split(label)):
             if part.casefold() in UNASSIGNED and part.casefold() not in self._fixed and part not in self._genes:
                 continue
-            targets = self._single(part)
+            targets = self._plain(part)
             if targets is None:
-                targets = self._combination(MAYBE_JOINED.split(part))
-            if targets is None:
-                stem = self._stem(part)
-                targets = (self._spelling.get(stem.casefold(), stem),)
+                names = self._worded.get(part, (self._stem(part),))
+                targets = tuple(n if n in self._genes else self._spelling.get(n.casefold(), n) for n in names)
             found.append(targets)
         return tuple(sorted({target for targets in found for target in targets})) if found else None
+
+    def _plain(self, text: str) -> tuple[str, ...] | None:
+        """Read a label that consists of known names and their guides, and nothing else."""
+        targets = self._single(text)
+        return self._combination(MAYBE_JOINED.split(text)) if targets is None else targets
+
+    def _lookup(self, text: str, any_case: bool) -> tuple[str, ...] | None:
+        exact = CONTROL.fullmatch(text) or text.casefold() in self._fixed or self._genes.matches(text, any_case=False)
+        return self._name(text) if exact or any_case else None
 
     def _guide_style(self, parts: set[str]) -> str | None:
         """Find the guide suffix that most labels carry, such as ``-`` in ``ACE2-1``, if a measured gene bears it."""

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .grammar import CONTROL, GUIDE, JOINED, Grammar
+from . import label_checks
+from .features import is_gene
+from .grammar import Grammar
 from .names import GeneNames
 from .slots import as_text, column, examples
 
@@ -44,17 +46,18 @@ def read_labels(
     """Group the cells by what was perturbed.
 
     ``control`` names controls beside the usual spellings. ``targets`` maps a label to its genes; a label
-    mapped to nothing stays a perturbation with no measured target.
+    mapped to nothing stays a perturbation with no measured target, and one mapped to ``"unassigned"`` is left out.
     """
     cells = as_text(column(adata, "obs", key, "perturbation_key"))
     labels = cells.categories.tolist()
-    genes = GeneNames(
-        adata.var_names, None if gene_symbols is None else column(adata, "var", gene_symbols, "gene_symbols")
-    )
+    measured = is_gene(adata)
+    symbols = None if gene_symbols is None else column(adata, "var", gene_symbols, "gene_symbols")[measured]
+    genes = GeneNames(adata.var_names[measured], symbols)
     fixed = _mapped(targets, genes, labels) | dict.fromkeys((name.casefold() for name in _listed(control)), ())
     grammar = Grammar(genes, labels, fixed)
     readings = [grammar.read(label) for label in labels]
-    _check_controls(key, labels, readings, _listed(control), fixed)
+    read = dict(zip(labels, readings, strict=True))
+    label_checks.check_controls(key, read, _listed(control), fixed)
 
     groups = [(), *sorted({reading for reading in readings if reading}, key="+".join)]
     named = sorted({target for group in groups for target in group})
@@ -66,16 +69,22 @@ def read_labels(
             f"{problem} in adata.obs[{key!r}]. Labels: {examples(labels)}. Genes: {examples(genes.genes)}. "
             "Check perturbation_key; pass gene_symbols= if var_names are identifiers, or targets={label: genes}."
         )
+    by_rule = {label: reading for label, reading in read.items() if label.casefold() not in fixed}
+    label_checks.check_one_direction(key, by_rule)
+    if targets is None:
+        label_checks.check_unmeasured(key, by_rule, genes)
+    if gene_symbols is None:
+        label_checks.check_symbols(adata, named, genes)
     index = {None: -1} | {reading: position for position, reading in enumerate(groups)}
     group = np.array([index[reading] for reading in readings], np.intp)[cells.codes]
     sizes = np.bincount(group + 1, minlength=len(groups) + 1)
-    measured = np.array([any(target in genes for target in reading) for reading in groups])
+    has_gene = np.array([any(target in genes for target in reading) for reading in groups])
     report = {
         "n_perturbations": len(groups) - 1,
         "n_perturbed_cells": int(sizes[2:].sum()),
         "n_control_cells": int(sizes[1]),
         "n_unassigned_cells": int(sizes[0]),
-        "n_cells_with_unmeasured_target": int(sizes[2:][~measured[1:]].sum()),
+        "n_cells_with_unmeasured_target": int(sizes[2:][~has_gene[1:]].sum()),
         "control_labels": np.array([a for a, b in zip(labels, readings, strict=True) if b == ()], dtype=object),
         "unmeasured_targets": np.array([target for target in named if target not in genes], dtype=object),
     }
@@ -119,38 +128,26 @@ def _listed(values: Any) -> list[str]:
     return list(as_text(pd.Series(list(values) if several else [values], dtype=object)))
 
 
-def _mapped(targets: Mapping[str, Any] | None, genes: GeneNames, labels: list[str]) -> dict[str, tuple[str, ...]]:
+def _mapped(
+    targets: Mapping[str, Any] | None, genes: GeneNames, labels: list[str]
+) -> dict[str, tuple[str, ...] | None]:
     if targets is None:
         return {}
     if not hasattr(targets, "items"):
         raise TypeError(f"targets maps each label to its genes, as in {{'drug': ['A', 'B']}}; found {targets!r:.60}.")
-    grammar, fixed = Grammar(genes, ()), dict[str, tuple[str, ...]]()
+    grammar, fixed = Grammar(genes, ()), dict[str, tuple[str, ...] | None]()
     for key, value in targets.items():
         label = _listed(key)[0]
         readings = [reading for name in _listed(value) if (reading := grammar.read(name)) is not None]
         merged = tuple(sorted({target for reading in readings for target in reading})) if readings else (label,)
-        if fixed.setdefault(label.casefold(), merged) != merged:
+        meaning = None if [name.casefold() for name in _listed(value)] == ["unassigned"] else merged
+        if fixed.setdefault(label.casefold(), meaning) != meaning:
             raise ValueError(f"targets gives {label!r} twice, with different genes. List all its genes in one entry.")
+    label_checks.check_spelling(fixed, genes, labels)
     spelled = "\n".join(labels).casefold()
-    if unused := [name for name in fixed if name not in spelled]:
+    declared = {name.casefold() for label, names in fixed.items() for name in names or () if name.casefold() != label}
+    if unused := [name for name in fixed if name not in spelled and name not in declared]:
         if len(unused) == len(fixed):
             raise ValueError(f"targets maps {examples(fixed)}, but the labels are {examples(labels)}.")
         logger.warning("targets maps %d labels that no cell has: %s.", len(unused), examples(unused))
     return fixed
-
-
-def _check_controls(
-    key: str, labels: list[str], readings: list[tuple[str, ...] | None], given: list[str], fixed: Mapping[str, Any]
-) -> None:
-    controls = [label for label, reading in zip(labels, readings, strict=True) if reading == ()]
-    spelled = {word.casefold() for label in controls for word in [label, *JOINED.split(label), GUIDE.sub(r"\1", label)]}
-    if absent := [name for name in given if name.casefold() not in spelled]:
-        raise ValueError(
-            f"control: no cell has {examples(absent)} in adata.obs[{key!r}]; found {examples(labels, 10)}."
-        )
-    doubtful = [label for label in labels if CONTROL.fullmatch(label) and label.casefold() not in fixed]
-    if doubtful and not controls:
-        raise ValueError(
-            f"{doubtful[0]!r} is both a gene and a name for controls. Pass control={doubtful[0]!r}, or "
-            f"targets={{{doubtful[0]!r}: {doubtful[0]!r}}} if that gene was perturbed."
-        )

@@ -28,6 +28,11 @@ class GeneNames:
     def __contains__(self, text: str) -> bool:
         return text in self._known
 
+    @property
+    def spellings(self) -> list[str]:
+        """Every name and symbol, case-folded."""
+        return list(self._folded)
+
     def matches(self, text: str, *, any_case: bool = True) -> list[str]:
         """List every gene that ``text`` could mean."""
         if text in self._known:

@@ -52,7 +52,15 @@ def meanings(labels, **options):
         ("ARG1", "ARG1"),
         ("Arg1", "Arg1"),
         ("A-AS1", "A-AS1"),
-        ("A_inhibitor", "A_inhibitor"),
+        ("ACE2_inhibitor", "ACE2"),
+        ("ACE2_MYC", "ACE2+MYC"),
+        ("MYC_NegCtrl0", "MYC"),
+        ("ACE2-AS1", "ACE2-AS1"),
+        ("MT-AR", "MT-AR"),
+        ("ACE2orf7", "ACE2orf7"),
+        ("positive control", "positive control"),
+        ("imatinib_DMSO", "imatinib_DMSO"),
+        ("Negative_1", "control"),
     ],
 )
 def test_what_a_label_means(label, meaning):
@@ -93,6 +101,81 @@ def test_the_order_of_cells_changes_nothing(labels):
 def test_guides_of_unmeasured_targets_merge_in_the_style_of_the_screen(style):
     stems = ["Jak2", "Jak2", "Cav1", "Cav1", "Arg1", "Myc"]
     assert meanings([f"{stem}{style}{k}" for k, stem in enumerate(stems)]) == stems
+
+
+@pytest.mark.parametrize(
+    ("style", "control"),
+    [
+        ("{0}_pDS35{1}", "63(mod)_pBA580"),
+        ("{0}_only_pMJ14{1}", "3x_neg_ctrl_pMJ144-1"),
+        ("{0}_pBA5{1}", "Gal4-4(mod)_pBA582"),
+        ("p_sg{0}_{1}", "p_INTERGENIC393453"),
+        ("m_{0}_{1}", "m_MouseNTC_100_A_67005"),
+        ("744{1}_{0}_P1P2_ENSG0000010031{1}", "10755_non-targeting_non-targeting_non-targeting"),
+        ("{0}_+_5371543{1}.23-P1P2|{0}_-_5371535{1}.23-P1P2", "non-targeting_00035|non-targeting_03439"),
+        ("{0}_P1P2_A|{0}_P1P2_B", "non-targeting_00035|non-targeting_03439"),
+        ("{0}_NegCtrl0__{0}_NegCtrl0", "NegCtrl10_NegCtrl0__NegCtrl10_NegCtrl0"),
+        ("{0} NP", "NT"),
+        ("{0}KO", "WT"),
+        ("sg{0}_{1}n2", "sgNT_1n2"),
+        ("sh{0}.{1}", "shControl.1"),
+        ("{0}-sgA", "NTC-sgA"),
+        ("{0}-TSS{1}", "NTC-TSS1"),
+        ("CRISPRi-{0}-{1}", "CRISPRi-NTC-1"),
+        ("Brunello:{0}:GATTACAGATTACA", "Brunello:Non-Targeting Control:CCCCGGGGAAAATT"),
+        ("{0} (guide {1})", "safe-harbor (guide 2)"),
+    ],
+)
+@pytest.mark.parametrize("plain", [[], ["WT1"]], ids=["alone", "beside a plain label"])
+def test_names_are_found_in_any_style_of_label(style, control, plain):
+    targets = ["SAT1", "HLA-A", "NKX2-1", "Jak2", "ACE2", "MYC", "MYC", "NKX2-5"]
+    labels = [style.format(target, guide) for guide, target in enumerate(targets)]
+    assert meanings([*labels, control, *plain]) == [*targets, "control", *plain]
+
+
+def test_combinations_in_a_library_style():
+    labels = ["SAT1_pMJ1", "ACE2_pMJ2", "PERK_pMJ3", "SAT1_ACE2_pMJ4", "SAT1_PERK_pMJ5", "*"]
+    assert meanings(labels) == ["SAT1", "ACE2", "PERK", "ACE2+SAT1", "PERK+SAT1", None]
+
+
+def test_mixscape_classes_are_one_perturbation():
+    assert meanings(["SAT1 KO", "SAT1 NP", "MYC KO", "MYC NP", "NT"]) == ["SAT1", "SAT1", "MYC", "MYC", "control"]
+
+
+def test_a_guide_in_the_matrix_is_not_the_target_of_its_label():
+    adata = ad.AnnData(np.zeros((2, 4)), {"p": ["SAT1-1", "Non_Target-1"]})
+    adata.var_names = ["SAT1", "ACE2", "SAT1-1", "Non_Target-1"]
+    adata.var["feature_types"] = ["Gene Expression"] * 2 + ["CRISPR Guide Capture"] * 2
+    assert read_labels(adata, "p").names == ["control", "SAT1"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "message", "remedy", "expected"),
+    [
+        (["A", "Negative"], {}, "control='Negative'", {"control": "Negative"}, ["A", "control"]),
+        (["A", "None"], {}, "'None': 'unassigned'", {"targets": {"None": "unassigned"}}, ["A", None]),
+        (["drug"], {"targets": {"drug": "STA1"}}, "mean 'SAT1'", {"targets": {"drug": "SAT1"}}, ["SAT1"]),
+        (["B", "x"], {"targets": {"x": "SAT2"}}, "'SAT2': ..", {"targets": {"x": "SAT2", "SAT2": []}}, ["B", "SAT2"]),
+        (
+            ["B", "XSAT1X", "XACE2X", "XIFNGR1X"], {}, "3 of 4 labels",
+            {"targets": {"XSAT1X": "SAT1", "XACE2X": "ACE2", "XIFNGR1X": []}}, ["B", "SAT1", "ACE2", "XIFNGR1X"],
+        ),
+        (["B", "guide_1", "guide_2", "guide_3"], {}, "cannot be read", {"targets": {"guide": "A"}}, ["B", *"AAA"]),
+        (
+            ["A", "MYC", "JUN"], {"genes": ["A", "E2", "E3"], "var": ["A", "MYC", "JUN"]}, "gene_symbols='symbol'",
+            {"gene_symbols": "symbol"}, ["A", "E2", "E3"],
+        ),
+    ],
+)  # fmt: skip
+def test_a_doubtful_reading_is_refused_and_the_remedy_works(labels, options, message, remedy, expected, caplog):
+    with pytest.raises(ValueError, match=message):
+        read(labels, **options)
+    assert meanings(labels, **options | remedy) == expected
+    assert not caplog.records
+
+
+def test_negative_beside_doublets_is_unassigned():
+    assert meanings(["A", "Negative", "Doublet"]) == ["A", None, None]
 
 
 def test_every_class_is_counted():
@@ -145,6 +228,7 @@ def test_an_explicit_mapping():
         (["A", "NT"], {"control": "N"}, "no cell has 'N'"),
         (["A", "CTRL"], {}, "both a gene and a name for controls"),
         (["A", "NT"], {"targets": {"drug": "A"}}, "targets maps 'drug'"),
+        (["A_KO", "A_OE"], {}, "opposite directions"),
         (["A", "NT"], {"targets": ["A"]}, "maps each label"),
     ],
 )
