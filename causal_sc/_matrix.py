@@ -51,6 +51,7 @@ class Matrix:
         self._cells = _pick(np.arange(x.shape[0]), cells)
         self._genes = _pick(np.arange(x.shape[1]), genes)
         self._scale = None if scale is None else np.asarray(scale, np.float32)
+        self._unlog = False
         if (np.diff(self._cells) <= 0).any():
             raise ValueError("Cell positions must be ascending and distinct.")
 
@@ -62,7 +63,15 @@ class Matrix:
     def subset(self, cells: ArrayLike | None = None, genes: ArrayLike | None = None) -> Matrix:
         """Narrow the view to these positions within it, the cells ascending. Nothing is read."""
         scale = None if self._scale is None else _pick(self._scale, cells)
-        return Matrix(self._x, cells=_pick(self._cells, cells), genes=_pick(self._genes, genes), scale=scale)
+        view = Matrix(self._x, cells=_pick(self._cells, cells), genes=_pick(self._genes, genes), scale=scale)
+        view._unlog = self._unlog
+        return view
+
+    def unlogged(self) -> Matrix:
+        """Read the stored values as ``expm1(x)``, before any scaling."""
+        view = copy.copy(self)
+        view._unlog = True
+        return view
 
     def logged(self, scale: ArrayLike) -> Matrix:
         """Give the same cells and genes as ``log1p(scale * x)``, with one factor for each kept cell."""
@@ -120,7 +129,7 @@ class Matrix:
                 source, origin = (chunks[owner], starts[owner]) if lazy else (x, 0)
                 span = slice(int(run[0] - origin), int(run[-1] - origin) + 1)
                 pieces.append(take(source, span, None if len(run) == span.stop - span.start else run - run[0], genes))
-            yield apply(fn, pieces, None if self._scale is None else self._scale[rows], rows)
+            yield apply(fn, pieces, None if self._scale is None else self._scale[rows], self._unlog, rows)
 
 
 def _is_dask(x: Any) -> bool:
@@ -174,10 +183,14 @@ def _take(x: Any, span: slice, cells: NDArray[np.intp] | None, genes: NDArray[np
     return piece
 
 
-def _apply(fn: Callable[[Block, slice], Any], pieces: list[Block], scale: NDArray[Any] | None, rows: slice) -> Any:
+def _apply(
+    fn: Callable[[Block, slice], Any], pieces: list[Block], scale: NDArray[Any] | None, unlog: bool, rows: slice
+) -> Any:
     block = _join(pieces, 0)
+    values = block.data if sparse.issparse(block) else block
+    if unlog:
+        np.expm1(values, out=values)
     if scale is not None:
-        values = block.data if sparse.issparse(block) else block
         values *= np.repeat(scale, np.diff(block.indptr)) if sparse.issparse(block) else scale[:, None]
         np.log1p(values, out=values)
     return fn(block, rows)

@@ -11,7 +11,11 @@ import pandas as pd
 
 from causal_sc._matrix import Matrix
 
+from .depth import already_divided, recorded_depth, were_counted, without_other_features
+from .features import is_gene
+from .size_factors import size_factors
 from .slots import column, examples
+from .smoothing import SMOOTHED_LAYER, is_smoothed
 from .survey import Survey, signal_variance, survey
 
 if TYPE_CHECKING:
@@ -21,7 +25,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger("causal_sc")
 
 LARGEST_LOG = 25  # log2 of counts per million stays under 20
-DEPTH = "total_counts"
 
 
 @dataclass(frozen=True)
@@ -47,30 +50,46 @@ def read_expression(
     cells: NDArray[np.bool_] | None = None,
     max_genes: int,
     keep_genes: ArrayLike = (),
+    depth_key: str | None = None,
+    robust_depth: bool = False,
+    groups: NDArray[np.integer] | None = None,
+    hidden_factors: bool = False,
+    check_smoothing: bool = True,
 ) -> Expression:
-    """Choose the cells and genes to model, in one pass over logged values and two over counts.
+    """Choose the cells and genes to model, and put them on a log scale.
 
     ``cells`` masks the cells on offer. ``keep_genes`` are positions that survive ``mask_var`` and
     ``max_genes``, unless they are constant. Depth is always taken over all genes, masked or not.
+
+    With ``robust_depth``, size factors replace any depth that is mostly the sum of these genes, unless
+    ``depth_key`` names it. ``groups`` gives the perturbation of every cell of ``adata``, for those factors.
+    ``hidden_factors`` says that the model can absorb some depth, which suits a small panel better than removing all.
     """
     x, where = _source(adata, layer)
-    names = np.asarray(adata.var_names, dtype=object)
-    required = np.isin(np.arange(len(names)), np.asarray(keep_genes, np.intp))
-    wanted = _gene_mask(adata, mask_var) | required
+    if check_smoothing and layer is not None and SMOOTHED_LAYER.fullmatch(layer):
+        raise _smoothed(adata, layer, f"{where} is named as smoothed or imputed values")
+    features = np.flatnonzero(is_gene(adata))
+    names = np.asarray(adata.var_names, dtype=object)[features]
+    required = np.isin(features, np.asarray(keep_genes, np.intp))
+    wanted = _gene_mask(adata, mask_var)[features] | required
     if len(repeated := pd.unique(names[pd.Index(names).duplicated(keep=False) & wanted])):
         raise ValueError(f"Gene names are repeated: {examples(repeated)}. Run adata.var_names_make_unique() first.")
     offered = np.arange(adata.n_obs) if cells is None else np.flatnonzero(cells)
     _require_size(len(offered), int(wanted.sum()), "are selected")
 
-    matrix = Matrix(x, cells=offered)
+    matrix = Matrix(x, cells=offered, genes=features)
     found = survey(matrix)
     if (broken := (found.not_finite > 0) & wanted).any():
         raise ValueError(
             f"{where} holds {int(found.not_finite[broken].sum()):,} NaN or infinite values, in genes "
             f"{examples(names[broken])}. Fill them in, or leave those genes out with mask_var."
         )
-    values = _kind_of_values(found, scaled=layer is None and "std" in list(adata.var.columns))
-    recorded = _recorded_depth(adata, offered, found.filled, needed=values == "counts")
+    values = _kind_of_values(found)
+    if values == "as given" and robust_depth and depth_key is None and _are_logged_shares(matrix, found):
+        matrix, values = matrix.unlogged(), "logged shares"
+        found = survey(matrix)
+    whole = matrix
+    source, recorded = _recorded(adata, depth_key, x, offered, features, found, values)
     filled = _cells_with_data(found, recorded, values)
     mean, variance, detected = found.moments(max(int(filled.sum()), 1))
     varies = variance > 1e-12 * mean**2
@@ -78,15 +97,26 @@ def read_expression(
     _require_size(int(filled.sum()), len(genes), "remain without empty cells and constant genes")
 
     own = found.cell_sum[filled] - mean[~varies].sum()
-    depth, source = _depth(values, own, None if recorded is None else recorded[filled])
-    matrix = matrix.subset(np.flatnonzero(filled), genes)
+    raw = matrix = matrix.subset(np.flatnonzero(filled), genes)
     mean, variance, detected = mean[genes], variance[genes], detected[genes]
+    depth, source = _depth(values, own, None if recorded is None else recorded[filled], source)
+    if robust_depth and depth_key is None and _is_mostly_own(values, own, depth):
+        informative = np.flatnonzero(varies & (found.not_finite == 0))
+        group = None if groups is None else groups[offered[filled]]
+        sizes = size_factors(
+            whole.subset(np.flatnonzero(filled), informative), found.gene_sum[informative], group,
+            shrink=hidden_factors, shares=bool(np.ptp(own) < 1e-3 * own.mean()),
+        )  # fmt: skip
+        depth, source = sizes * (np.median(own) / np.median(sizes)), "size factors"
     if values != "as given":
         matrix = matrix.logged(np.ones(len(own)) if depth is None else np.median(depth) / depth)
         mean, variance, detected = survey(matrix).moments(len(own))
         logger.info("%s holds %s values: using log1p, with depth from %s.", where, values, source)
         # A gene in fixed proportion to the depth is constant from here on.
         varies[genes] = variance > 1e-12 * mean**2
+
+    if check_smoothing and is_smoothed(raw, matrix, mean, detected, counted=were_counted(adata, offered[filled])):
+        raise _smoothed(adata, layer, f"{where} looks smoothed or imputed: similar cells share their noise")
 
     signal = signal_variance(mean, variance, detected) if found.low >= 0 and len(genes) > max_genes else variance
     kept = _best(signal, names[genes], varies[genes], required[genes], max_genes)
@@ -97,13 +127,14 @@ def read_expression(
         "depth": source,
         "n_cells": len(own),
         "n_genes": len(kept),
+        "n_other_features": adata.n_vars - len(features),
         "n_empty_cells": len(offered) - len(own),
         "n_constant_genes": int((wanted & ~varies).sum()),
         "n_genes_over_limit": int((wanted & varies).sum()) - len(kept),
     }
     _log_omissions(report)
     return Expression(
-        matrix.subset(genes=kept), offered[filled], genes[kept], names[genes[kept]],
+        matrix.subset(genes=kept), offered[filled], features[genes[kept]], names[genes[kept]],
         mean[kept], variance[kept], detected[kept], depth, report,
     )  # fmt: skip
 
@@ -137,7 +168,7 @@ def _require_size(n_cells: int, n_genes: int, state: str) -> None:
         raise ValueError(f"Only {n_cells} cells and {n_genes} genes {state}; at least 3 cells and 2 genes are needed.")
 
 
-def _kind_of_values(found: Survey, *, scaled: bool) -> str:
+def _kind_of_values(found: Survey) -> str:
     """Tell counts and other unlogged expression from values that are ready to use."""
     if found.low < 0:
         return "as given"
@@ -146,22 +177,50 @@ def _kind_of_values(found: Survey, *, scaled: bool) -> str:
     sums = found.cell_sum[found.filled]
     long_tailed = found.high > max(LARGEST_LOG, 5 * sums.mean() / len(found.gene_sum))
     same_total = np.ptp(sums) < 1e-4 * sums.mean()
-    return "unlogged" if (long_tailed or same_total) and not scaled else "as given"
+    # Genes that were scaled without centring are long-tailed too, but each has a standard deviation near 1.
+    spread = np.sqrt(found.moments(len(sums))[1])
+    low, high, top = np.quantile(spread[spread > 0], [0.25, 0.75, 1]) if spread.any() else (0, 0, 0)
+    scaled = low > 0.75 and high < 1.25 and top < 2
+    return "unlogged" if same_total or (long_tailed and not scaled) else "as given"
 
 
-def _recorded_depth(
-    adata: AnnData, cells: NDArray[np.intp], filled: NDArray[np.bool_], *, needed: bool
-) -> NDArray[np.float64] | None:
-    if DEPTH not in list(adata.obs.columns):
-        return None
-    depth = pd.to_numeric(column(adata, "obs", DEPTH, "depth"), errors="coerce").to_numpy(float, na_value=np.nan)[cells]
-    unusable = filled & ~(np.isfinite(depth) & (depth > 0))
-    if needed and unusable.any():
-        raise ValueError(
-            f"adata.obs[{DEPTH!r}] is the depth for these counts, but is missing or not positive in {unusable.sum():,} "
-            f"cells that have counts: {examples(adata.obs_names[cells[unusable]])}. Recompute or delete the column."
-        )
-    return None if unusable.any() else depth
+def _are_logged_shares(matrix: Matrix, found: Survey) -> bool:
+    """Say whether the values are ``log1p`` of counts that were divided by their sum over these very genes."""
+    if found.low < 0 or found.high > LARGEST_LOG or found.not_finite.any() or not found.filled.any():
+        return False
+    cells = np.flatnonzero(found.filled)
+    sums = survey(matrix.subset(cells[:: len(cells) // 200 + 1]).unlogged()).cell_sum
+    return bool(np.ptp(sums) < 1e-3 * sums.mean())
+
+
+def _recorded(
+    adata: AnnData,
+    key: str | None,
+    x: Any,
+    cells: NDArray[np.intp],
+    features: NDArray[np.intp],
+    found: Survey,
+    values: str,
+) -> tuple[str, NDArray[np.float64] | None]:
+    if key is not None and values == "as given":
+        raise ValueError("depth_key is for counts, and these values are already logged. Leave it out, or pass layer=.")
+    recorded = recorded_depth(adata, key, cells, found.cell_sum, found.filled, counts=values == "counts")
+    if recorded is None or values == "logged shares":
+        return "none", None
+    name, depth = recorded
+    if key is None and values == "counts" and len(features) < adata.n_vars:
+        others = Matrix(x, cells=cells, genes=np.setdiff1d(np.arange(adata.n_vars), features))
+        depth = without_other_features(depth, found.cell_sum, survey(others).cell_sum)
+    return f"obs[{name!r}]", depth
+
+
+def _smoothed(adata: AnnData, layer: str | None, finding: str) -> ValueError:
+    others = [name for name in adata.layers if name not in (None, layer) and not SMOOTHED_LAYER.fullmatch(name)]
+    return ValueError(
+        f"{finding}. Averaging over cells makes genes look related and cells look independent, so most calls would "
+        f"be false. Use counts or log-normalised values, in X or with layer= (other layers: {examples(others, 10)}). "
+        "If these values were not smoothed, as in a simulation without noise, pass check_smoothing=False."
+    )
 
 
 def _cells_with_data(found: Survey, recorded: NDArray[np.float64] | None, values: str) -> NDArray[np.bool_]:
@@ -173,22 +232,20 @@ def _cells_with_data(found: Survey, recorded: NDArray[np.float64] | None, values
 
 
 def _depth(
-    values: str, own: NDArray[np.float64], recorded: NDArray[np.float64] | None
+    values: str, own: NDArray[np.float64], recorded: NDArray[np.float64] | None, source: str
 ) -> tuple[NDArray[np.float64] | None, str]:
-    if values == "counts" and recorded is not None and (recorded != np.rint(recorded)).any():
-        # Totals taken after normalising are all alike, and those taken after log1p fall short of the counts.
-        recomputed = np.ptp(recorded) < 1e-3 * recorded.mean() or np.median(recorded) < 0.9 * np.median(own)
-        recorded = None if recomputed else recorded
-    if recorded is None:
-        if values == "as given":
-            return None, "none"
+    if recorded is None and values != "as given":
         return np.maximum(own, own[own > 0].min(initial=own.max())), "the sum over genes"
-    if values == "unlogged":
-        # Fractional counts still grow with the recorded depth. Values that were already divided by it do not.
-        spread = np.cov(np.log(recorded), np.log1p(own))
-        if spread[0, 1] < 0.5 * spread[0, 0]:
-            return None, "none"
-    return recorded, f"obs[{DEPTH!r}]"
+    if recorded is None or (values == "unlogged" and already_divided(recorded, own)):
+        return None, "none"
+    return recorded, source
+
+
+def _is_mostly_own(values: str, own: NDArray[np.float64], depth: NDArray[np.float64] | None) -> bool:
+    """Say whether these genes make up most of what the values are, or were, divided by."""
+    if values == "as given":
+        return False
+    return bool(np.ptp(own) < 1e-3 * own.mean() if depth is None else np.median(own / depth) > 0.5)
 
 
 def _best(
@@ -200,6 +257,8 @@ def _best(
 
 
 def _log_omissions(report: dict[str, Any]) -> None:
+    if report["n_other_features"]:
+        logger.info("Left out %(n_other_features)d features that are not genes, such as guides or antibodies.", report)
     if report["n_empty_cells"] or report["n_constant_genes"]:
         logger.info("Left out %(n_empty_cells)d empty cells and %(n_constant_genes)d constant genes.", report)
     if report["n_genes_over_limit"]:

@@ -29,6 +29,21 @@ def in_memory(value: Any) -> Any:
     return value.compute() if hasattr(value, "to_delayed") else value
 
 
+def require_anndata(data: Any) -> None:
+    """Refuse anything but an AnnData, and say how to take one out of a SpatialData or MuData."""
+    for attribute, kind in {"tables": "SpatialData", "mod": "MuData"}.items():
+        if hasattr(getattr(data, attribute, None), "keys"):
+            names = list(getattr(data, attribute).keys())
+            usual = next((name for name in names if name.casefold() in {"rna", "gex", "table"}), None)
+            raise TypeError(
+                f"Expected an AnnData; found a {kind} that holds {examples(names, 20)}. Pass the one with the genes, "
+                f"as in data.{attribute}[{usual or next(iter(names), 'table')!r}]. The result is written into it, and "
+                "the obs columns that you name must be its own."
+            )
+    if not hasattr(data, "obs_names"):
+        raise TypeError(f"Expected an AnnData; found {type(data).__name__}. Read a file with anndata.read_h5ad.")
+
+
 def column(adata: AnnData, axis: str, name: str, argument: str) -> pd.Series:
     """Fetch the column of ``obs`` or ``var`` that the user named in ``argument``."""
     frame = getattr(adata, axis)

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from causal_sc._inputs.prior import read_prior
+from causal_sc._inputs.slots import require_anndata
 from causal_sc._results import require_free_key, write
 
 from ._nodags_slots import mapping_table, slots_of
@@ -39,6 +40,8 @@ def nodags(
     targets: Mapping[str, str | Iterable[str]] | None = None,
     layer: str | None = None,
     mask_var: str | ArrayLike | None = None,
+    depth_key: str | None = None,
+    check_smoothing: bool = True,
     key_added: str = "nodags",
     device: str = "auto",
     rng: int | np.random.Generator | None = 0,
@@ -81,10 +84,15 @@ def nodags(
         Read this layer instead of ``X``.
     mask_var
         Model only these genes and the perturbed ones: a boolean array or the name of such a ``var`` column.
+    depth_key
+        The ``obs`` column of depths or size factors to divide counts by. By default a recorded total is used if it
+        reaches well beyond these genes; otherwise size factors are estimated that the perturbations do not bias.
+    check_smoothing
+        Refuse values that look smoothed or imputed. Turn it off for a simulation without measurement noise.
     key_added
         Replaces ``nodags`` in the names of the slots.
     device
-        ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"mps"``.
+        ``"cpu"``, ``"cuda"``, ``"mps"``, or ``"auto"``: CUDA if there is one, and otherwise the CPU.
     rng
         Seed of the neural flow. The linear fit draws nothing.
     copy
@@ -119,6 +127,7 @@ def nodags(
     >>> csc.tl.nodags(adata, perturbation_key="perturbation", covariates=["batch"])
     >>> edges, loops = csc.get.edges(adata, "nodags"), csc.get.loops(adata)
     """
+    require_anndata(adata)
     _check(intervention, mechanism, n_factors, fdr)
     require_free_key(adata, "nodags", key_added)
     from causal_sc._nodags.fit import Settings, fit
@@ -131,7 +140,8 @@ def nodags(
         control = np.array([control] if np.isscalar(control) else list(control), object).astype(str).astype(object)
     reading = read_screen(
         adata, perturbation_key, control=control, covariates=covariates, gene_symbols=gene_symbols, targets=targets,
-        layer=layer, mask_var=mask_var, intervention=intervention,
+        layer=layer, mask_var=mask_var, intervention=intervention, depth_key=depth_key,
+        n_factors=n_factors, check_smoothing=check_smoothing,
     )  # fmt: skip
     size = len(reading.names)
     if n_factors is not None and n_factors > size // 2:
@@ -142,7 +152,7 @@ def nodags(
     given = {
         "perturbation_key": perturbation_key, "control": control, "covariates": np.array(reading.covariates, object),
         "intervention": intervention, "mechanism": mechanism, "n_factors": n_factors, "fdr": fdr,
-        "gene_symbols": gene_symbols, "layer": layer, "device": str(where),
+        "gene_symbols": gene_symbols, "layer": layer, "depth_key": depth_key, "device": str(where),
         "rng": int(rng) if isinstance(rng, Integral) else None,
         "targets": None if targets is None else mapping_table(targets),
         "allowed": None if prior is None else sparse.csr_matrix(allowed),

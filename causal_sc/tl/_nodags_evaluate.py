@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from causal_sc._inputs.labels import parse_perturbations
-from causal_sc._inputs.slots import examples
+from causal_sc._inputs.slots import examples, require_anndata
 from causal_sc._results import stored, write
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def nodags_evaluate(
     key
         The result's name.
     device
-        ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"mps"``.
+        As in :func:`nodags`.
     rng
         Seed of the folds and the fits.
 
@@ -79,6 +79,7 @@ def nodags_evaluate(
     >>> csc.tl.nodags(adata, covariates=["batch"])
     >>> scores = csc.tl.nodags_evaluate(adata, n_folds=2)
     """
+    require_anndata(adata)
     result = stored(adata, key, "nodags")
     if not (isinstance(n_folds, Integral) and n_folds >= 2):
         raise ValueError(f"n_folds must be a whole number, 2 or more; found {n_folds!r}.")
@@ -94,7 +95,8 @@ def nodags_evaluate(
         adata, params["perturbation_key"], control=params.get("control"), covariates=list(params["covariates"]),
         gene_symbols=params.get("gene_symbols"), layer=params.get("layer"), intervention=params["intervention"],
         targets=mapped and pd.Series(mapped["gene"], mapped["label"]).groupby(level=0).agg(list).to_dict(),
-        mask_var=adata.var_names.isin(result["genes"]),
+        mask_var=adata.var_names.isin(result["genes"]), n_factors=params.get("n_factors"),
+        depth_key=params.get("depth_key"), check_smoothing=False,
     )  # fmt: skip
     allowed = ~np.eye(len(reading.names), dtype=bool)
     if "allowed" in params:

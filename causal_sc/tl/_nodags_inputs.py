@@ -52,6 +52,9 @@ def read_screen(
     layer: str | None,
     mask_var: str | ArrayLike | None,
     intervention: str,
+    n_factors: int | None,
+    depth_key: str | None,
+    check_smoothing: bool,
 ) -> Reading:
     """Check the labels, the sizes and the expression, in the order of their cost."""
     labels = read_labels(adata, perturbation_key, control=control, gene_symbols=gene_symbols, targets=targets)
@@ -62,7 +65,8 @@ def read_screen(
         )
     named = np.flatnonzero(adata.var_names.isin([gene for group in labels.targets for gene in group]))
     cells = labels.group >= 0
-    cut = intervention == "hard" and not is_bulk(np.bincount(labels.group[cells]))
+    bulk = is_bulk(np.bincount(labels.group[cells]))
+    cut = intervention == "hard" and not bulk
     limit = hard.MAX_GENES if cut else MAX_TARGETS
     if len(named) > limit:
         remedy = "Use intervention='soft', or keep" if cut else "Keep"
@@ -71,8 +75,11 @@ def read_screen(
             "adata[:, genes].copy(): perturbations of the others still count, as unmeasured targets."
         )
     expression = read_expression(
-        adata, layer=layer, mask_var=mask_var, cells=cells, max_genes=min(limit, MAX_GENES), keep_genes=named
-    )
+        adata, layer=layer, mask_var=mask_var, cells=cells, max_genes=min(limit, MAX_GENES), keep_genes=named,
+        depth_key=depth_key, robust_depth=True, groups=labels.group,
+        hidden_factors=intervention == "soft" and not bulk and n_factors != 0,
+        check_smoothing=check_smoothing and not bulk,  # replicate samples are rightly alike
+    )  # fmt: skip
     group = labels.group[expression.cells]
     known = read_covariates(adata, covariates, expression.cells, groups=group)
 

@@ -10,6 +10,7 @@ import pandas as pd
 from anndata import AnnData
 
 from causal_sc._inputs.labels import parse_perturbations
+from causal_sc._inputs.slots import require_anndata
 from causal_sc._nodags.model import Model, target_matrix
 from causal_sc._results import stored
 
@@ -91,6 +92,7 @@ def nodags_predict(
     >>> csc.tl.nodags_predict(adata, ["GENE01", "GENE02+GENE03"]).shape
     (2, 15)
     """
+    require_anndata(adata)
     result = stored(adata, key, "nodags")
     model, genes = Model.from_arrays(result["model"]), pd.Index(result["genes"], dtype=object)
     labels = [perturbations] if isinstance(perturbations, str) else list(perturbations)
@@ -156,6 +158,7 @@ def nodags_rank(
     >>> csc.tl.nodags(adata, covariates=["batch"])
     >>> best = csc.tl.nodags_rank(adata, up=["GENE01"], down=["GENE02"])
     """
+    require_anndata(adata)
     result = stored(adata, key, "nodags")
     model, genes = Model.from_arrays(result["model"]), result["genes"]
     _check_strength(strength)

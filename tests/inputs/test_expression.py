@@ -100,6 +100,65 @@ def test_a_mask_leaves_the_depth_alone_and_may_hide_bad_genes():
     np.testing.assert_array_equal(found.matrix.dense(), read(cells_by_genes(COUNTS)).matrix.dense()[:, [*range(5), 9]])
 
 
+@pytest.mark.parametrize("name", ["nCount_RNA", "ncounts", "n_counts", "UMI_count", "nUMI", "library_size"])
+def test_depth_is_found_under_other_names_and_not_among_other_assays(name):
+    others = {"nCount_ADT": DEPTH[::-1], "UMI count": np.arange(1, 201), "panel_counts": COUNTS.sum(1)}
+    found = read(cells_by_genes(COUNTS, **others, **{name: DEPTH}))
+    assert_twins(found, read(cells_by_genes(COUNTS, total_counts=DEPTH)))
+    assert found.report["depth"] == f"obs[{name!r}]"
+    assert read(cells_by_genes(COUNTS, n_umis=DEPTH[::-1])).report["depth"] == "the sum over genes"
+
+
+def test_depth_key_comes_before_all():
+    adata = cells_by_genes(COUNTS, total_counts=COUNTS.sum(1), size=DEPTH / 1000)
+    np.testing.assert_allclose(read(adata, depth_key="size", robust_depth=True).matrix.dense(), LOGGED, atol=1e-5)
+
+
+@pytest.mark.parametrize(("column", "gene"), [("feature_types", "Gene Expression"), ("Modality", "rna"), ("x", "GEX")])
+@pytest.mark.parametrize("total", [None, "genes", "all"])
+def test_guides_and_antibodies_are_neither_genes_nor_depth(column, gene, total):
+    others = np.random.default_rng(0).negative_binomial(1, 0.002, (200, 2))
+    obs = {"total_counts": DEPTH + others.sum(1) * (total == "all")} if total else {}
+    adata = cells_by_genes(np.column_stack([others, COUNTS]), **obs)
+    adata.var = pd.DataFrame({column: ["CRISPR Guide Capture", "ADT"] + [gene] * 30}, [f"G{j}" for j in range(-2, 30)])
+    found = read(adata, keep_genes=[0])
+    assert_twins(found, read(cells_by_genes(COUNTS, **({"total_counts": DEPTH} if total else {}))))
+    assert (found.genes[0], found.report["n_other_features"]) == (2, 2)
+
+
+def test_scaling_is_judged_by_the_values_and_not_by_var():
+    unlogged = cells_by_genes(np.expm1(LOGGED), total_counts=DEPTH)
+    unlogged.var["std"] = 1.0
+    assert read(unlogged).report["values"] == "unlogged"
+    rare = np.random.default_rng(0).poisson(np.geomspace(0.001, 1, 30), (3000, 30))
+    assert read(cells_by_genes(rare / rare.std(0))).report["values"] == "as given"
+
+
+@pytest.mark.parametrize("logged", [False, True])
+def test_a_perturbation_of_abundant_genes_moves_no_others(logged, stored_as):
+    rng, group = np.random.default_rng(0), np.arange(1200) // 300
+    rate = np.r_[40, 30, 30, np.full(27, 5)] * rng.lognormal(0, 0.3, (1200, 1))
+    rate[group == 1, :3] /= 5
+    x = rng.poisson(rate).astype(np.float32)
+    adata = cells_by_genes(lognorm(x, x.sum(1)) if logged else x)
+
+    def shift(**options):
+        values = read(stored_as(adata), **options).matrix.dense()[:, 3:]
+        return values[group == 1].mean() - values[group == 0].mean()
+
+    assert shift() > 0.3
+    assert abs(shift(robust_depth=True, groups=group, hidden_factors=True)) < 0.02
+
+
+def test_a_strong_programme_hardly_moves_size_factors():
+    rng = np.random.default_rng(0)
+    on = rng.random(1000) < 0.5
+    x = rng.poisson(np.where(on[:, None] & (np.arange(60) < 6), 80, 5) * rng.lognormal(0, 0.3, (1000, 1)))
+    depth = read(cells_by_genes(x), robust_depth=True).depth
+    assert x[on].sum(1).mean() / x[~on].sum(1).mean() > 2.4
+    assert depth[on].mean() / depth[~on].mean() < 1.2
+
+
 def transcriptome():
     """Twenty well expressed genes vary a little; the others, at about one count, vary more by noise alone."""
     rng = np.random.default_rng(1)
@@ -146,6 +205,8 @@ def test_repeated_names_are_named():
         (cells_by_genes(COUNTS), {"mask_var": ["G1", "G2"]}, "isin"),
         (cells_by_genes(COUNTS), {"mask_var": np.arange(30)}, "True or False"),
         (cells_by_genes(COUNTS), {"mask_var": np.zeros(30, bool)}, "0 genes are selected"),
+        (cells_by_genes(COUNTS), {"depth_key": "size"}, "depth_key: no column 'size'"),
+        (cells_by_genes(LOGGED, size=DEPTH), {"depth_key": "size"}, "already logged"),
         (cells_by_genes(COUNTS * 0), {}, "Only 0 cells"),
         (cells_by_genes(COUNTS, total_counts=np.r_[np.nan, DEPTH[1:]]), {}, "total_counts.*in 1 cells"),
     ],
