@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import logging
-import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
 
-from .slots import as_text, column, examples, in_memory
+from .proximity import is_spatial
+from .slides import coordinates, find_slides, within_slides
+from .slots import column, examples, in_memory
+from .transitions import is_cellrank, is_reversible, is_stochastic, read_transitions, runs_backward
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -22,16 +24,19 @@ logger = logging.getLogger("causal_sc")
 
 KINDS = ("auto", "space", "time")
 COSINE_SCALE = 10  # scVelo's transition weights are exp(10 cos)
-SLIDE_COLUMN = re.compile(r"(tissue[ _.]?)?(slide|slice|section|library|sample)s?([ _.]?(id|key|name))?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class CellGraph:
-    """Non-negative weights without a diagonal. Unless ``kind`` is ``"space"``, row is now and column is later."""
+    """Non-negative weights without a diagonal. Unless ``kind`` is ``"space"``, row is now and column is later.
+
+    ``slides`` numbers each cell's slide from 0, if the graph is spatial and ``report["slide_keys"]`` names any.
+    """
 
     kind: str
     weights: sparse.csr_array
     report: dict[str, Any]
+    slides: NDArray[np.intp] | None = None
 
 
 def read_graph(
@@ -45,41 +50,40 @@ def read_graph(
 ) -> CellGraph:
     """Read the graph among the kept ``cells``.
 
-    A spatial graph loses the edges that cross ``sample_key``. Without one, it loses those that cross any of
-    ``categories`` (the covariates' codes for the kept cells) that is evidently a set of slides.
+    A spatial graph loses the edges that cross ``sample_key``, and those that cross any other column of ``obs`` that
+    is evidently a set of slides. ``categories`` are the covariates' codes for the kept cells.
     """
     if kind not in KINDS:
         raise ValueError(f"graph_kind must be one of {KINDS}; found {kind!r}.")
     if not isinstance(key, str):
         raise TypeError(f"graph is the name of a matrix in adata.obsp; found {type(key).__name__}. Store it there.")
-    samples = None if sample_key is None else as_text(column(adata, "obs", sample_key, "sample_key").iloc[cells]).codes
+    if sample_key is not None:
+        column(adata, "obs", sample_key, "sample_key")
+    ask = kind == "auto"
     weights, kind = _interpret(adata, key, kind)
     if len(positions := np.arange(adata.n_obs)[cells]) < adata.n_obs:
         weights = weights[positions][:, positions]
 
-    n_edges, slides = weights.nnz, {}
-    if kind == "space" and n_edges:
-        if sample_key is not None and samples is not None:
-            slides = {sample_key: samples}
-        else:
-            slides = {k: v for k, v in (categories or {}).items() if _are_slides(adata, k, v, weights, positions)}
-    for codes in slides.values():
-        weights.data[codes[_rows(weights)] != codes[weights.indices]] = 0
-        weights.eliminate_zeros()
+    n_crossing, slides, codes = 0, list[str](), None
+    if kind == "space" and weights.nnz:
+        slides, codes = find_slides(adata, weights, positions, sample_key, categories or {}, ask=ask)
+    if codes is not None:
+        weights, n_crossing = within_slides(weights, codes, coordinates(adata, positions))
     if not weights.nnz:
         within = f" within {examples(slides)}" if slides else ""
         raise ValueError(f"graph {key!r} has no edges between the cells in use{within}. Build it again.")
     report = {
         "key": key,
         "kind": kind,
+        "slide_keys": np.array(slides, dtype=object),
         "n_edges": int(weights.nnz),
-        "n_crossing_edges": int(n_edges - weights.nnz),
+        "n_crossing_edges": n_crossing,
         "n_cells_without_neighbours": int((np.diff(weights.indptr) == 0).sum()),
     }
     logger.info("Reading %(key)r as a %(kind)s graph with %(n_edges)d edges.", report)
     if report["n_crossing_edges"]:
         logger.warning("Dropped %d edges that join different %s.", report["n_crossing_edges"], examples(slides))
-    return CellGraph(kind, weights, report)
+    return CellGraph(kind, weights, report, codes)
 
 
 def _rows(graph: sparse.csr_array) -> NDArray[np.intp]:
@@ -88,6 +92,16 @@ def _rows(graph: sparse.csr_array) -> NDArray[np.intp]:
 
 def _fetch(adata: AnnData, key: str) -> sparse.csr_array:
     """Copy a stored graph, without its diagonal."""
+    return _without_diagonal(_stored(adata, key))
+
+
+def _without_diagonal(graph: sparse.csr_array) -> sparse.csr_array:
+    graph.data[_rows(graph) == graph.indices] = 0
+    graph.eliminate_zeros()
+    return graph
+
+
+def _stored(adata: AnnData, key: str) -> sparse.csr_array:
     stored = adata.obsp[key] if key in adata.obsp else adata.uns.get(key)
     if getattr(stored, "ndim", 0) != 2:
         found = [*adata.obsp, *(name for name, value in adata.uns.items() if sparse.issparse(value))]
@@ -99,9 +113,14 @@ def _fetch(adata: AnnData, key: str) -> sparse.csr_array:
         raise _stale(key, f"its shape is {stored.shape}, and adata has {adata.n_obs} cells")
     graph = sparse.csr_array(in_memory(stored), dtype=np.float32, copy=True)
     graph.sum_duplicates()
-    if not np.isfinite(graph.data).all():
-        raise ValueError(f"graph {key!r} holds NaN or infinite weights. Build it again, or set them to 0.")
-    graph.data[_rows(graph) == graph.indices] = 0
+    if np.isinf(graph.data).any():
+        raise ValueError(
+            f"graph {key!r} holds {np.isinf(graph.data).sum():,} infinite weights. Squidpy's transform='spectral' "
+            "gives them where a cell is no other cell's neighbour: build the graph without transform. Inverse "
+            "distances give them where two cells coincide."
+        )
+    if np.isnan(graph.data).any():
+        raise ValueError(f"graph {key!r} holds NaN weights. Build it again, or set them to 0.")
     graph.eliminate_zeros()
     return graph
 
@@ -109,7 +128,9 @@ def _fetch(adata: AnnData, key: str) -> sparse.csr_array:
 def _interpret(adata: AnnData, key: str, kind: str) -> tuple[sparse.csr_array, str]:
     from scipy.sparse.csgraph import connected_components
 
-    graph = _fetch(adata, key)
+    graph = _stored(adata, key)
+    stochastic = is_stochastic(graph)
+    graph = _without_diagonal(graph)
     has_negative = f"{key}_neg" in adata.obsp or f"{key}_neg" in adata.uns
     if has_negative or key == "velocity_graph":
         if key not in adata.obsp:
@@ -120,13 +141,44 @@ def _interpret(adata: AnnData, key: str, kind: str) -> tuple[sparse.csr_array, s
         raise ValueError(f"graph {key!r} has negative weights. Pass connectivities or transition probabilities.")
     if key.endswith("distances"):
         graph.data[:] = 1  # as weights, distances would favour the farthest neighbour
-    if kind != "space" and key.startswith(("T_fwd", "T_bwd")):
-        return _with_pruned_neighbours(adata, graph.T.tocsr() if key.startswith("T_bwd") else graph), "flow"
+    if kind != "space" and is_cellrank(adata, key):
+        return _directed(adata, key, graph)
     if connected_components(graph, connection="strong")[0] == adata.n_obs:
-        return (graph + graph.T, "space") if kind == "space" else (graph, "time")
-    if kind == "time" and not (graph != graph.T).nnz:
-        raise ValueError(f"graph {key!r} is symmetric, so it has no direction in time. See causal_sc.pp.time_graph.")
-    return graph, "time" if kind == "time" else "space"
+        if kind == "space":
+            return graph + graph.T, "space"
+        return _directed(adata, key, graph) if stochastic else (graph, "time")
+    if kind == "space":
+        return graph, "space"
+    if kind == "time":
+        if not (graph != graph.T).nnz:
+            raise ValueError(f"graph {key!r} is symmetric, so it has no direction in time. See pp.time_graph.")
+        return _directed(adata, key, graph) if stochastic else (graph, "time")
+    spatial = is_spatial(adata, key, graph)
+    if stochastic and not spatial and not is_reversible(graph):
+        directed = _directed(adata, key, graph)
+        if spatial is None and directed[1] == "flow" and directed[0].nnz == graph.nnz:
+            raise ValueError(
+                f"graph {key!r} may be transition probabilities or normalised weights of spatial neighbours. "
+                "Pass graph_kind='time' if its rows lead to later cells, or graph_kind='space'."
+            )
+        return directed
+    if spatial is False:
+        raise ValueError(
+            f"graph {key!r} joins cells of similar expression, or at least not neighbours in the tissue. It has no "
+            "direction in time, and likeness would pass for influence. Use a graph from Squidpy, scVelo, CellRank or "
+            "causal_sc.pp.time_graph. If it does join neighbours in the tissue, pass graph_kind='space'."
+        )
+    return graph, "space"
+
+
+def _directed(adata: AnnData, key: str, graph: sparse.csr_array) -> tuple[sparse.csr_array, str]:
+    if is_reversible(graph):
+        raise ValueError(
+            f"graph {key!r} is a symmetric graph with normalised rows, as from CellRank's ConnectivityKernel, so it "
+            "has no direction in time. Use a velocity, pseudotime or real-time kernel."
+        )
+    weights, kind = read_transitions(graph)
+    return weights.T.tocsr() if runs_backward(adata, key) else weights, kind
 
 
 def _transitions(key: str, forward: sparse.csr_array, backward: sparse.csr_array | None) -> sparse.csr_array:
@@ -139,14 +191,6 @@ def _transitions(key: str, forward: sparse.csr_array, backward: sparse.csr_array
     cosines.sort_indices()
     cosines.data = np.exp(COSINE_SCALE * cosines.data)
     return cosines
-
-
-def _with_pruned_neighbours(adata: AnnData, graph: sparse.csr_array) -> sparse.csr_array:
-    """Put back, at next to no weight, the backward edges that CellRank deletes: flow is judged against them."""
-    if "connectivities" not in adata.obsp:
-        return graph
-    near = _fetch(adata, "connectivities").sign()
-    return graph.maximum(near * np.float32(1e-12)) if graph.multiply(near).count_nonzero() == graph.nnz else graph
 
 
 def _stale(key: str, reason: str) -> ValueError:
@@ -169,24 +213,3 @@ def _require_fresh(adata: AnnData, key: str, forward: sparse.csr_array) -> None:
         chance = forward.nnz / adata.n_obs**2
         if forward.multiply(near).count_nonzero() < min(3 * chance, 0.1) * near.nnz:
             raise _stale(key, "its edges are unrelated to the neighbours in adata.obsp['distances']")
-
-
-def _are_slides(
-    adata: AnnData, name: str, codes: NDArray[np.intp], graph: sparse.csr_array, cells: NDArray[np.intp]
-) -> bool:
-    """Tell slides laid over each other from cell types that mingle.
-
-    Either the column's name says so, or the geometry does: cells of one slide cannot overlap, so the very
-    shortest edges all join different slides. Among cell types they are no more mixed than other edges.
-    """
-    if SLIDE_COLUMN.fullmatch(name):
-        return True
-    if "spatial" not in adata.obsm:
-        return False
-    step = graph.nnz // 200_000 + 1
-    start, end = _rows(graph)[::step], graph.indices[::step]
-    xy = np.asarray(in_memory(adata.obsm["spatial"]), float)[cells]
-    length, same = np.square(xy[start] - xy[end]).sum(1), codes[start] == codes[end]
-    shortest = length <= np.quantile(length, 0.02)
-    expected = shortest.sum() * same.mean()
-    return bool(expected >= 30 and same[shortest].sum() < 0.15 * expected)
