@@ -16,11 +16,14 @@ class DivergenceError(RuntimeError):
 
 
 def pick_device(name: str | torch.device) -> torch.device:
-    """Resolve ``"auto"`` to the best accelerator, and refuse a device that this machine lacks."""
+    """Resolve ``"auto"`` to CUDA or the CPU, and refuse a device that this machine lacks.
+
+    MPS is never chosen unasked: it lacks float64 and, depending on the release of Torch, much of ``torch.linalg``.
+    """
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     usable = [kind for kind, found in present.items() if found]
     if name == "auto":
-        return torch.device(usable[0])
+        return torch.device("cuda" if present["cuda"] else "cpu")
     if str(name).partition(":")[0] not in usable:
         raise ValueError(f"device={name!r} is not available. Use 'auto' or one of {usable}.")
     return torch.device(name)

@@ -21,7 +21,9 @@ _CONTINUE = 0.6  # the chance of each further term
 def exact(slopes: Tensor, parents: Tensor) -> Tensor:
     """Compute the log-determinants by LU decomposition."""
     identity = torch.eye(len(parents), device=slopes.device).to(slopes).expand(len(slopes), -1, -1)
-    return torch.linalg.slogdet(identity.scatter_add(2, parents.expand_as(slopes), -slopes)).logabsdet
+    matrices = identity.scatter_add(2, parents.expand_as(slopes), -slopes)
+    # The gradient takes an LU solve, which MPS lacks.
+    return torch.linalg.slogdet(matrices.cpu() if slopes.device.type == "mps" else matrices).logabsdet.to(slopes.device)
 
 
 def series(slopes: Tensor, parents: Tensor, rng: np.random.Generator, stream: torch.Generator) -> Tensor:

@@ -77,6 +77,7 @@ class SoftLikelihood:
     ) -> None:
         # A perturbation with a target outside the model has a free mean, and informs the covariance only.
         groups, small = (moments.sizes > 0) & ~opaque, hits.shape[1] <= _PRECISE_UP_TO
+        device = torch.device("cpu") if device.type == "mps" else device  # MPS has no eigendecomposition
         tensor = partial(to_precise if small else partial(torch.tensor, dtype=torch.float32), device=device)
         self.hits, self.means = tensor(hits[groups]), tensor(moments.means[groups])
         self.sizes, self.within, self.unit = (
