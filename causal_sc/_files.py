@@ -29,11 +29,25 @@ def read_adata(path: Path) -> ad.AnnData:
     """Read an h5ad file or a zarr store into memory."""
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist.")
+    _require_one_table(path)
     try:
         with warnings.catch_warnings(action="ignore"):
             return ad.read_zarr(path) if path.is_dir() else ad.read_h5ad(path)
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} cannot be read as an AnnData h5ad file or zarr store: {error}") from error
+
+
+def _require_one_table(path: Path) -> None:
+    """Say which part of a SpatialData or MuData store to pass."""
+    for folder, kind in {"tables": "SpatialData", "mod": "MuData"}.items():
+        if (path / folder).is_dir():
+            parts = sorted(str(part) for part in (path / folder).iterdir() if part.is_dir())
+            raise ValueError(f"{path} is a {kind} store. Pass the table with the genes: {' or '.join(parts)}.")
+    if path.suffix == ".h5mu":
+        raise ValueError(
+            f"{path} is a MuData file. Save the modality with the genes, as in "
+            f"mudata.read_h5ad({str(path)!r}, 'rna').write_h5ad('rna.h5ad'), and pass that."
+        )
 
 
 def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> pd.DataFrame:

@@ -9,8 +9,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from causal_sc import __version__, _files, get, tl
-from causal_sc._demo import demo
+from causal_sc import __version__
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -31,7 +30,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     # A scheduler stops a job with SIGTERM. As an interrupt, it lets half-written files be cleared away.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        # The slow imports come only here, where an interrupt is caught.
         if command == "demo":
+            from causal_sc._demo import demo
+
             demo(options["output"])
         else:
             _run(command, options)
@@ -39,6 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("causal-sc: interrupted", file=sys.stderr)
         return 130
     except Exception as error:
+        if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):  # as extension modules report it
+            print("causal-sc: interrupted", file=sys.stderr)
+            return 130
         if verbose:
             raise
         message = error.args[0] if isinstance(error, KeyError) and error.args else str(error) or type(error).__name__
@@ -51,6 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(method: str, options: dict[str, Any]) -> None:
     """Take the paths out of ``options``; what remains are the tool's arguments."""
+    from causal_sc import _files, get, tl
+
     source = options.pop("input")
     outputs = {kind: options.pop(kind) for kind in _files.SUFFIXES if kind in options}
     tables = {name: options[name] for name in ("prior", "targets") if name in options}
@@ -121,7 +128,9 @@ def _with_shared_options(parser: argparse.ArgumentParser) -> argparse.ArgumentPa
     add("--fdr", type=float, help="false discovery rate (default: 0.05)")
     add("--layer", help="read this layer instead of X")
     add("--mask-var", metavar="COLUMN", help="boolean var column of the genes to model")
+    add("--depth-key", metavar="COLUMN", help="obs column of depths or size factors to divide counts by")
+    add("--no-check-smoothing", dest="check_smoothing", action="store_false", help="accept values that look smoothed")
     add("--key-added", metavar="KEY", help="name of the result's slots (default: the method's name)")
-    add("--device", help="auto, cpu, cuda or mps (default: auto)")
+    add("--device", help="cpu, cuda, mps, or auto: cuda if present, else cpu (default: auto)")
     add("--seed", "--rng", dest="rng", type=int, metavar="N", help="random seed (default: 0)")
     return parser

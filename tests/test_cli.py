@@ -1,5 +1,7 @@
 import re
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import anndata as ad
@@ -97,6 +99,27 @@ def test_a_job_stopped_while_writing_keeps_the_earlier_outputs(monkeypatch):
     monkeypatch.setattr(ad.AnnData, "write_h5ad", stopped)
     assert main([*NODAGS, "-o", "screen.h5ad", "--edges", "edges.csv"]) == 130
     assert everything() == before
+
+
+def test_ctrl_c_during_the_imports_prints_one_line():
+    program = """
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(lambda event, args: event == "import" and args[0] == "numpy" and signal.raise_signal(signal.SIGINT))
+from causal_sc.cli import main
+sys.exit(main(["demo"]))
+"""
+    root = Path(csc.__file__).parents[1]
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=root, check=False)
+    assert (ended.returncode, ended.stderr) == (130, "causal-sc: interrupted\n")
+
+
+def test_a_spatialdata_store_names_its_table_which_can_then_be_passed(plain_screen, capsys):
+    plain_screen.copy().write_zarr("s.zarr/tables/cells")
+    assert main(["nodags", "s.zarr", "-o", "out.h5ad"]) == 1
+    assert f"SpatialData store. Pass the table with the genes: {Path('s.zarr/tables/cells')}" in capsys.readouterr().err
+    options = ["--depth-key", "total_counts", "--no-check-smoothing"]
+    assert main(["nodags", "s.zarr/tables/cells", "-o", "out.h5ad", *options]) == 0
 
 
 def test_a_store_that_cannot_be_replaced_is_put_back(plain_screen):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from causal_sc._inputs.slots import as_text, column, examples, in_memory
+from causal_sc._inputs.slots import as_text, column, examples, in_memory, require_anndata
 from causal_sc._results import require_free_slots, write
 
 if TYPE_CHECKING:
@@ -72,12 +72,20 @@ def time_graph(
     >>> adata.obsp["time_graph"].shape
     (300, 300)
     """
+    require_anndata(adata)
     time = _times(column(adata, "obs", time_key, "time_key"), time_key)
     group, known = np.zeros(adata.n_obs, np.int64), np.isfinite(time)
+    if known.sum() < 2:
+        raise ValueError(
+            f"time_key: adata.obs[{time_key!r}] is missing (NaN) or infinite in {(~known).sum():,} of {len(known):,} "
+            "cells. Compute it again, or name another column."
+        )
     for name in [groupby] if isinstance(groupby, str) else groupby or ():
         labels = column(adata, "obs", name, "groupby")
         group = pd.factorize(group * (adata.n_obs + 1) + as_text(labels).codes)[0]
         known &= labels.notna().to_numpy()
+        if not known.any():
+            raise ValueError(f"groupby: adata.obs[{name!r}] is missing (NaN) in every cell that has a time.")
     # Ties are broken by name, so that the order of the cells does not matter.
     name_rank = np.argsort(np.argsort(np.asarray(adata.obs_names, str), kind="stable"))
     cells = np.flatnonzero(known)[np.lexsort([name_rank[known], time[known], group[known]])]

@@ -61,3 +61,10 @@ def test_times_may_be_spelled_in_many_ways(spell):
 def test_unusable_times_are_named(time, arguments, message):
     with pytest.raises(ValueError, match=message):
         graph_of(time, **arguments)
+
+
+@pytest.mark.parametrize("missing", ["time", "track"])
+def test_a_column_that_is_all_missing_is_named(missing):
+    adata = ad.AnnData(np.zeros((6, 1)), {"time": np.arange(6), "track": np.zeros(6), missing: np.full(6, np.nan)})
+    with pytest.raises(ValueError, match=rf"'{missing}'\] is missing \(NaN\)"):
+        csc.pp.time_graph(adata, "time", groupby="track")
