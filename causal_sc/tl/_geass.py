@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Literal
 
@@ -11,6 +12,7 @@ import numpy as np
 from causal_sc._inputs.covariates import read_covariates
 from causal_sc._inputs.expression import read_expression
 from causal_sc._inputs.graphs import read_graph
+from causal_sc._inputs.slots import require_anndata
 from causal_sc._results import require_free_key, write
 
 from ._geass_slots import slots_of
@@ -43,6 +45,8 @@ def geass(
     penalty: float | None = None,
     layer: str | None = None,
     mask_var: str | ArrayLike | None = None,
+    depth_key: str | None = None,
+    check_smoothing: bool = True,
     key_added: str = "geass",
     device: str = "auto",
     rng: int | np.random.Generator | None = 0,
@@ -83,6 +87,11 @@ def geass(
         Read this layer instead of ``X``.
     mask_var
         Model only these genes: a boolean array or the name of such a ``var`` column.
+    depth_key
+        The ``obs`` column of depths or size factors to divide counts by. By default a recorded total is used, and
+        otherwise the sum over genes.
+    check_smoothing
+        Refuse values that look smoothed or imputed. Turn it off for a simulation without measurement noise.
     key_added
         Replaces ``geass`` in the names of the slots.
     device
@@ -122,6 +131,7 @@ def geass(
     >>> csc.tl.geass(adata, graph="time_graph")
     >>> pairs = csc.get.edges(adata, "geass")
     """
+    require_anndata(adata)
     _check(fdr, n_genes, stages, objective, penalty)
     require_free_key(adata, "geass", key_added)
     if adata.n_obs > MAX_CELLS:
@@ -134,7 +144,8 @@ def geass(
 
     where, stream = pick_device(device), np.random.default_rng(rng)
     names = [covariates] if isinstance(covariates, str) else list(() if covariates is None else covariates)
-    expression = read_expression(adata, layer=layer, mask_var=mask_var, max_genes=MAX_GENES)
+    read = partial(read_expression, adata, layer=layer, mask_var=mask_var, depth_key=depth_key)
+    expression = read(max_genes=MAX_GENES, check_smoothing=check_smoothing)
     known = read_covariates(adata, names if sample_key is None else [*names, sample_key], expression.cells)
     cell_graph = read_graph(
         adata, graph, kind=graph_kind, sample_key=sample_key, cells=expression.cells, categories=known.codes
@@ -143,7 +154,7 @@ def geass(
     if links.kind == "flow" and stages == "network" and fdr is not None:
         raise ValueError("Along a flow the network cannot be tested on its own. Pass fdr=None, or stages='both'.")
     if links.kind == "track" and len(expression.genes) > MAX_GENES_IN_TIME:
-        expression = read_expression(adata, layer=layer, mask_var=mask_var, max_genes=MAX_GENES_IN_TIME)
+        expression = read(max_genes=MAX_GENES_IN_TIME, check_smoothing=False)
     if n_genes is not None and n_genes > len(expression.genes):
         raise ValueError(f"n_genes={n_genes} is more than the {len(expression.genes)} genes that can be modelled.")
 
@@ -153,7 +164,7 @@ def geass(
     given = {
         "graph": graph, "covariates": np.array(known.names, dtype=object), "sample_key": sample_key, "fdr": fdr,
         "n_genes": n_genes, "stages": stages, "objective": objective, "adjust": adjust, "layer": layer,
-        "device": str(where), "rng": int(rng) if isinstance(rng, Integral) else None,
+        "depth_key": depth_key, "device": str(where), "rng": int(rng) if isinstance(rng, Integral) else None,
     }  # fmt: skip
     params = {name: value for name, value in given.items() if value is not None}
     slots = slots_of(result, adata.shape, expression, links, cell_graph.report, params, key_added)
