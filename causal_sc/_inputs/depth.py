@@ -15,9 +15,12 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 SCANPY = "total_counts"
+FEWEST_MOLECULES = 50  # smaller numbers count something else, such as guides or nuclei
 TOTAL = re.compile(r"count|umi|lib(rary)?[ _.]?size|depth|transcripts|molecules|^sum$|^total$", re.IGNORECASE)
 OTHER_ASSAY = re.compile(
-    r"adt|hto|gdo|guide|grna|crispr|prot|antibod|atac|peak|sct|read|mito|ribo|[_.]mt\b|unspliced", re.IGNORECASE
+    r"adt|hto|gdo|guide|grna|crispr|prot|antibod|atac|peak|sct|read|mito|ribo|[_.]mt\b|unspliced"
+    r"|genes|gene_count|feature|cell_?count",
+    re.IGNORECASE,
 )
 
 
@@ -28,9 +31,10 @@ def recorded_depth(
     own: NDArray[np.float64],
     filled: NDArray[np.bool_],
     *,
-    counts: bool,
+    values: str,
 ) -> tuple[str, NDArray[np.float64]] | None:
     """Give the name and values of the depth column, if there is one. ``own`` is each cell's sum over the genes."""
+    counts = values == "counts"
     if key is not None:
         return key, _checked(adata, key, cells, filled)
     if SCANPY in list(adata.obs.columns):
@@ -38,6 +42,10 @@ def recorded_depth(
         if _usable(depth[filled]).all() and not (counts and _taken_after_normalising(depth[filled], own[filled])):
             return SCANPY, depth
     columns = {name: _numbers(adata, name, cells) for name in _totals(adata) if name != SCANPY}
+    if not counts:  # a fractional total may then be that of the normalised values
+        columns = {name: depth for name, depth in columns.items() if _are_molecules(depth)}
+    if values == "as given":  # the sum of logs says nothing, and the depth is only a covariate
+        return max(columns.items(), key=lambda named: np.median(named[1]), default=None)
     fits = {name: _agreement(depth[filled], own[filled]) for name, depth in columns.items()}
     # A column that merely repeats the matrix's own sum comes last.
     best = max(fits, key=lambda name: (0 < fits[name] < 1 - 1e-6, fits[name]), default=None)
@@ -46,8 +54,7 @@ def recorded_depth(
 
 def were_counted(adata: AnnData, cells: NDArray[np.intp]) -> bool:
     """Say whether ``obs`` records a number of molecules for each cell."""
-    totals = (_numbers(adata, name, cells) for name in _totals(adata))
-    return any(np.array_equal(total, np.rint(total)) and np.median(total) > 100 and np.ptp(total) for total in totals)
+    return any(_are_molecules(_numbers(adata, name, cells)) for name in _totals(adata))
 
 
 def without_other_features(
@@ -62,6 +69,11 @@ def already_divided(depth: NDArray[np.float64], own: NDArray[np.float64]) -> boo
     """Tell normalised values from fractional counts, whose sum still grows with the depth."""
     spread = np.cov(np.log(depth), np.log1p(own))
     return bool(spread[0, 1] < 0.5 * spread[0, 0])
+
+
+def _are_molecules(total: NDArray[np.float64]) -> bool:
+    whole = _usable(total).all() and np.array_equal(total, np.rint(total))
+    return bool(whole and np.ptp(total) and np.median(total) >= FEWEST_MOLECULES)
 
 
 def _totals(adata: AnnData) -> list[str]:

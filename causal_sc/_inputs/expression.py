@@ -204,7 +204,7 @@ def _recorded(
 ) -> tuple[str, NDArray[np.float64] | None]:
     if key is not None and values == "as given":
         raise ValueError("depth_key is for counts, and these values are already logged. Leave it out, or pass layer=.")
-    recorded = recorded_depth(adata, key, cells, found.cell_sum, found.filled, counts=values == "counts")
+    recorded = recorded_depth(adata, key, cells, found.cell_sum, found.filled, values=values)
     if recorded is None or values == "logged shares":
         return "none", None
     name, depth = recorded

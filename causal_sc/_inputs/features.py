@@ -6,8 +6,9 @@ import re
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
-from .slots import column
+from .slots import as_text, column
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -24,12 +25,11 @@ def is_gene(adata: AnnData) -> NDArray[np.bool_]:
     genes = np.ones(adata.n_vars, bool)
     for name in adata.var.columns:
         values = column(adata, "var", name, "features")
-        if values.dtype.kind in "biufcmM":
+        if pd.api.types.infer_dtype(values) not in {"string", "categorical"}:
             continue
-        kinds = values.astype(str).str.strip()
-        rna = kinds.str.fullmatch(GENE_EXPRESSION)
-        if TYPE_COLUMN.fullmatch(str(name)):
-            rna |= kinds.str.fullmatch(RNA)
-        if rna.sum() > 1:
-            genes &= (rna | values.isna()).to_numpy(bool)
+        patterns = [GENE_EXPRESSION, RNA] if TYPE_COLUMN.fullmatch(str(name)) else [GENE_EXPRESSION]
+        kinds = as_text(values)
+        rna = np.array([any(pattern.fullmatch(kind) for pattern in patterns) for kind in kinds.categories], bool)
+        if rna[kinds.codes].sum() > 1:
+            genes &= rna[kinds.codes] | values.isna().to_numpy()
     return genes

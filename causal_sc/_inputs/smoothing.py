@@ -49,7 +49,7 @@ def is_smoothed(raw: Matrix, logged: Matrix, mean: NDArray, detected: NDArray, *
     sample = _evenly(raw.shape[0], N_QUERIES)
     values, few = raw.subset(sample, genes).dense(), len(genes) < MIN_GENES
     # Sums of counts over neighbours are whole numbers too, but have hardly any zeros.
-    if (few and values.min() < 0) or ((few or np.median(detected[genes]) < 0.9) and _holds_counts(values)):
+    if (few and values.min() < 0) or ((few or np.median(detected[genes]) < 0.98) and _holds_counts(values)):
         return False
     cells = _neighbourhood(logged.subset(genes=genes), sample)
     found = variogram(logged.subset(cells, genes).dense(), cells)

@@ -106,6 +106,7 @@ def test_depth_is_found_under_other_names_and_not_among_other_assays(name):
     found = read(cells_by_genes(COUNTS, **others, **{name: DEPTH}))
     assert_twins(found, read(cells_by_genes(COUNTS, total_counts=DEPTH)))
     assert found.report["depth"] == f"obs[{name!r}]"
+    np.testing.assert_array_equal(read(cells_by_genes(LOGGED, **{name: DEPTH})).depth, DEPTH)
     assert read(cells_by_genes(COUNTS, n_umis=DEPTH[::-1])).report["depth"] == "the sum over genes"
 
 
