@@ -1,1 +1,1 @@
-"""GEASS on arrays. :func:`causal_sc._geass.fit.fit` is the entry; ``docs/geass.md`` explains the stages."""
+"""The gated network of GEASS (Dong and Kluger 2023), and the programmes that it selects."""

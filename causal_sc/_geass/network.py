@@ -56,7 +56,7 @@ class Gates(nn.Module):
 class Mlp(nn.Module):
     """One hidden layer beside a linear map. It starts as that map, and without ``bias`` it is an odd function."""
 
-    def __init__(self, linear: Tensor, stream: torch.Generator, *, bias: bool = True) -> None:
+    def __init__(self, linear: Tensor, stream: torch.Generator, *, bias: bool = True, hidden: int = HIDDEN) -> None:
         super().__init__()
         copies, inputs, self.width = linear.shape
 
@@ -64,12 +64,12 @@ class Mlp(nn.Module):
             return torch.randn((copies, *shape), generator=stream, dtype=torch.float32, device=linear.device)
 
         # Hidden units start on the directions that the linear map found, where a curve is most likely.
-        hidden = linear @ draw(self.width, HIDDEN) / self.width**0.5 + 0.3 * draw(inputs, HIDDEN) / inputs**0.5
-        self.first = nn.Parameter(torch.cat([linear, hidden], 2))
+        units = linear @ draw(self.width, hidden) / self.width**0.5 + 0.3 * draw(inputs, hidden) / inputs**0.5
+        self.first = nn.Parameter(torch.cat([linear, units], 2))
         self.bias = (
-            nn.Parameter(draw(1, HIDDEN)) if bias else torch.zeros((), dtype=torch.float32, device=linear.device)
+            nn.Parameter(draw(1, hidden)) if bias else torch.zeros((), dtype=torch.float32, device=linear.device)
         )
-        self.second = nn.Parameter(0.02 * draw(HIDDEN, self.width))
+        self.second = nn.Parameter(0.02 * draw(hidden, self.width))
 
     def forward(self, x: Tensor, gate: Tensor | None = None) -> Tensor:
         """Map copies by cells by inputs. Gating the weights equals gating the input, at no cost per cell."""

@@ -31,28 +31,45 @@ def read_prior(
     [[False, True], [False, False]]
     """
     known = GeneNames(genes, symbols)
-    table = _as_table(prior)
-    if "source" not in table or ("target" not in table and table.shape[1] > 1):
-        raise ValueError(f"prior needs the columns 'source' and 'target'; found {examples(table.columns, 10)}.")
-    position = {gene: at for at, gene in enumerate(known.genes)}
-    ends = pd.DataFrame({side: as_text(table[side]) for side in ("source", "target") if side in table}, dtype=object)
-    meanings = {name: [position[gene] for gene in known.matches(name)] for name in pd.unique(ends.to_numpy().ravel())}
-    for side in ends:
-        ends = ends.assign(**{side: ends[side].map(meanings)}).explode(side).dropna()
+    table = as_table(prior)
+    ends, unknown = read_pairs(table, known)
     allowed = np.zeros((len(known.genes),) * 2, bool)
-    allowed[tuple(ends.to_numpy(np.intp).T)] = True
+    allowed[tuple(ends.drop(columns="weight").to_numpy(np.intp).T)] = True
     np.fill_diagonal(allowed, False)
     if not allowed.any():
         raise ValueError(
-            f"prior allows no edge among the modelled genes. It names {examples(meanings)}; "
+            f"prior allows no edge among the modelled genes. It names {examples(table['source'])}; "
             f"the genes are {examples(known.genes)}."
         )
-    if unknown := [name for name, found in meanings.items() if not found]:
+    if unknown:
         logger.warning("%d names in the prior are not modelled genes: %s.", len(unknown), examples(unknown))
     return allowed
 
 
-def _as_table(prior: Any) -> pd.DataFrame:
+def positions_in(known: GeneNames, names: Iterable[str]) -> dict[str, list[int]]:
+    """Give the positions of the genes that each name could mean."""
+    position = {gene: at for at, gene in enumerate(known.genes)}
+    return {name: [position[gene] for gene in known.matches(name)] for name in names}
+
+
+def read_pairs(table: pd.DataFrame, known: GeneNames) -> tuple[pd.DataFrame, list[str]]:
+    """Give the rows of known genes as positions, with a ``weight`` that is 1 by default. Also give the other names."""
+    if "source" not in table or ("target" not in table and table.shape[1] > 1):
+        raise ValueError(f"prior needs the columns 'source' and 'target'; found {examples(table.columns, 10)}.")
+    sides = [side for side in ("source", "target") if side in table]
+    ends = pd.DataFrame({side: as_text(table[side]) for side in sides}, dtype=object)
+    meanings = positions_in(known, pd.unique(ends.to_numpy().ravel()))
+    given = table["weight"].replace("", np.nan) if "weight" in table else pd.Series(1.0, table.index)
+    ends["weight"] = (weight := pd.to_numeric(given, errors="coerce").astype(float)).fillna(1).to_numpy()
+    if (wrong := given.notna() & ~np.isfinite(weight)).any():
+        raise ValueError(f"prior: the column 'weight' must hold numbers; found {examples(given[wrong])}.")
+    for side in sides:
+        ends = ends.assign(**{side: ends[side].map(meanings)}).explode(side).dropna()
+    return ends.astype(dict.fromkeys(sides, np.intp)), [name for name, found in meanings.items() if not found]
+
+
+def as_table(prior: Any) -> pd.DataFrame:
+    """Read a table, a mapping from sources to targets, a list of pairs or a list of sources."""
     if isinstance(prior, pd.DataFrame):
         return prior.rename(columns=lambda name: str(name).strip().casefold())
     if isinstance(prior, dict):

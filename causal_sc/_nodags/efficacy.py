@@ -10,7 +10,7 @@ from scipy import linalg, special
 
 from causal_sc._nodags.evidence import unskewed
 from causal_sc._nodags.moments import product
-from causal_sc._stats import step_up
+from causal_sc._stats.testing import fdr_bh
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -48,7 +48,7 @@ def assess(screen: Screen, moments: Moments, linear: Linear) -> Efficacy:
     if linear.cut_pvalue is not None:
         pvalue = np.minimum(2 * np.minimum(pvalue, linear.cut_pvalue), 1)
     qvalue = np.ones(len(hits))
-    qvalue[present] = step_up(pvalue[present], present.sum())
+    qvalue[present] = fdr_bh(pvalue[present], present.sum())
     worked = qvalue <= _FDR
     # A hard intervention can leave no trace in its own cells. Where most of them show, the rest are believed.
     tested = hits[present if model.hard and worked[present].mean() > 0.5 else worked & ~screen.opaque].sum(0) > 0

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import special
 
-from causal_sc._stats import step_up
+from causal_sc._stats.testing import fdr_bh
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -58,7 +58,7 @@ def weigh(found: Findings, tested: NDArray) -> Evidence:
     order, posterior = np.argsort(error, kind="stable"), np.empty(len(error))
     posterior[order] = np.cumsum(error[order]) / np.arange(1, len(error) + 1)
     qvalue = np.ones(odds.shape)
-    qvalue[candidates] = np.max([posterior, error / _WORST, step_up(special.ndtr(-z[candidates]), len(error))], 0)
+    qvalue[candidates] = np.max([posterior, error / _WORST, fdr_bh(special.ndtr(-z[candidates]), len(error))], 0)
     probability = special.expit(odds)
     # Co-variation in thousands of cells gives huge odds, which must not outrank a perturbation.
     rank = np.minimum(odds, 4) + np.log1p(np.maximum(odds - 4, 0)) + 0.5 * probability * z + found.merit

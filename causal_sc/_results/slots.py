@@ -14,13 +14,22 @@ Slot = tuple[str, str]
 #: For each tool, its slots by attribute, with the format version that brought each in. ``{}`` is ``key_added``.
 _TEMPLATES: dict[str, dict[str, dict[str, int]]] = {
     "geass": {
-        "var": {"{}_source": 1, "{}_sink": 1, "{}_score": 1, "{}_module": 1, "{}_gate": 1},
-        "varp": {"{}": 1},
-        "obsm": {"X_{}": 1, "{}_level": 1, "{}_response": 1},
+        "var": {
+            **dict.fromkeys(["{}_source", "{}_sink", "{}_score", "{}_module", "{}_gate"], 1),
+            **dict.fromkeys(["{}_significant", "{}_programme", "{}_role", "{}_fitted_as"], 2),
+        },
+        "varp": {"{}": 1, "{}_score": 2},
+        "obs": {"{}_fit": 2},
+        "obsm": {"X_{}": 1, "{}_level": 1, "{}_response": 1, "{}_exposure": 2, "{}_programmes": 2},
         "obsp": {"{}_graph": 1},
         "uns": {"{}": 1},
     },
-    "nodags": {"varp": {"{}": 1, "{}_score": 1}, "obs": {"{}_response": 1}, "uns": {"{}": 1}},
+    "nodags": {
+        "var": {"{}_fitted_as": 2},
+        "varp": {"{}": 1, "{}_score": 1},
+        "obs": {"{}_response": 1},
+        "uns": {"{}": 1},
+    },
 }
 
 
@@ -49,7 +58,7 @@ def require_free_slots(adata: AnnData, key: str, wanted: Iterable[Slot], *, ours
     """Refuse a ``key_added`` that could not be saved, or whose slots are taken by anything outside ``ours``."""
     if not isinstance(key, str) or not key.strip(". ") or "/" in key or "\\" in key:
         raise ValueError(f"key_added must be a name without slashes, which h5ad and zarr cannot store; found {key!r}.")
-    taken = [slot for own in wanted for slot in _rivals(*own) if slot not in ours and _holds(adata, slot)]
+    taken = [slot for own in wanted for slot in _rivals(*own) if slot not in ours and holds(adata, slot)]
     if taken:
         names = ", ".join(f"adata.{attribute}[{name!r}]" for attribute, name in dict.fromkeys(taken))
         raise ValueError(
@@ -63,7 +72,7 @@ def _earlier_result(adata: AnnData, method: str, key: str) -> list[Slot]:
         return slot_names(method, key, record["format_version"]) if record["method"] == method else []
     # anndata.concat drops uns but keeps the slots of cells. A full set under the tool's own name is ours.
     by_cell = [slot for slot in slot_names(method, key, 1) if slot[0] in {"obs", "obsm"}]
-    if key == method and all(_holds(adata, slot) for slot in by_cell):
+    if key == method and all(holds(adata, slot) for slot in by_cell):
         return [slot for slot in slot_names(method, key) if slot[0] != "uns"]
     return []
 
@@ -79,7 +88,8 @@ def _rivals(attribute: str, name: str) -> list[Slot]:
     return [(attribute, name), *same_lookup.get(attribute, [])]
 
 
-def _holds(adata: AnnData, slot: Slot) -> bool:
+def holds(adata: AnnData, slot: Slot) -> bool:
+    """Tell whether a slot exists."""
     attribute, name = slot
     store = getattr(adata, attribute)
     return name in list(store.columns if attribute in {"obs", "var"} else store)

@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from causal_sc._inputs.slots import in_memory
+from causal_sc._inputs.slots import column, in_memory
 
-from .slots import is_result
+from .migrations import migrated
+from .renaming import under_current_names
+from .slots import holds, is_result
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_CONCAT = "A result does not survive anndata.concat: read it before joining, or fit the joined data."
 
 #: Values by AnnData attribute and key, as in ``{"var": {"geass_score": ...}}``.
 Slots = dict[str, dict[str, Any]]
@@ -39,10 +42,10 @@ def write(adata: AnnData, slots: Slots, *, copy: bool) -> AnnData | None:
 
 def stored(adata: AnnData, key: str, method: str | None = None) -> Mapping[str, Any]:
     """Fetch ``adata.uns[key]``, checking that this release can read it and that ``method`` wrote it."""
-    results = {name: slot for name, slot in adata.uns.items() if is_result(slot)}
+    results = {name: value for name, value in adata.uns.items() if is_result(value)}
     if key not in results:
         tool = f"tl.{method}" if method else "tl.geass or tl.nodags"
-        raise KeyError(f"No result in adata.uns[{key!r}]; found {list(results) or 'none'}. Run {tool} first.")
+        raise KeyError(f"No result in adata.uns[{key!r}]; found {list(results) or 'none'}. Run {tool} first. {_CONCAT}")
     result = results[key]
     if method and result.get("method") != method:
         raise ValueError(f"adata.uns[{key!r}] was written by tl.{result.get('method')}; expected tl.{method}.")
@@ -51,7 +54,23 @@ def stored(adata: AnnData, key: str, method: str | None = None) -> Mapping[str, 
             f"adata.uns[{key!r}] has format {result['format_version']}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade causal_sc."
         )
-    return _loaded(result)
+    return _Result(under_current_names(adata, key, migrated(_loaded(result))))
+
+
+def slot(adata: AnnData, attribute: str, name: str) -> Any:
+    """Fetch one of a result's other slots into memory."""
+    if not holds(adata, (attribute, name)):
+        raise KeyError(f"adata.{attribute}[{name!r}], a part of the result, is gone. {_CONCAT}")
+    if attribute in {"obs", "var"}:
+        return column(adata, attribute, name, "key").to_numpy()
+    return _loaded(getattr(adata, attribute)[name])
+
+
+class _Result(dict[str, Any]):
+    """A result that says why a part is missing."""
+
+    def __missing__(self, name: str) -> Any:
+        raise KeyError(f"The stored result has lost its part {name!r}. {_CONCAT}")
 
 
 def _loaded(value: Any) -> Any:

@@ -1,7 +1,13 @@
-"""Tables read from stored results."""
+"""Tables read from stored results. Nothing is fitted here."""
 
 from ._edges import edges
-from ._geass import by_sample, contrast, response, senders, strength
+from ._geass_findings import associations, programmes, target_sets
+from ._geass_pairs import distances, response, senders, strength
+from ._geass_samples import by_sample, contrast
 from ._nodags import effects, efficacy, loops
+from ._summary import summary
 
-__all__ = ["by_sample", "contrast", "edges", "effects", "efficacy", "loops", "response", "senders", "strength"]
+__all__ = [
+    "associations", "by_sample", "contrast", "distances", "edges", "effects", "efficacy", "loops", "programmes",
+    "response", "senders", "strength", "summary", "target_sets",
+]  # fmt: skip

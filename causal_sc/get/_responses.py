@@ -1,4 +1,4 @@
-"""Each called pair's response curve, refitted from the per-cell values that ``tl.geass`` stored."""
+"""The followed pairs of a GEASS result, with their stored values in each cell."""
 
 from __future__ import annotations
 
@@ -6,87 +6,72 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
 
-from causal_sc._inputs.slots import examples, in_memory
-from causal_sc._results import stored
+from causal_sc._inputs.slots import examples
+from causal_sc._results import slot, stored
+from causal_sc._results.migrations import responses_of_format_1
+from causal_sc._results.tables import readable
+from causal_sc._stats.curves import bump
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+    import pandas as pd
     from anndata import AnnData
     from numpy.typing import NDArray
-
-FIT_CELLS = 100_000
-
-
-def _unit(x: NDArray[Any]) -> NDArray[np.float32]:
-    x = x - x.mean(0)
-    return x / np.maximum(x.std(0), 1e-6)
 
 
 @dataclass(frozen=True)
 class Response:
-    """One pair in every cell: the source as ``sent``, and the sink as ``observed`` and as ``fitted``.
+    """One pair in its receivers, the ``cells``: the ``exposure``, the sink's ``response``, and the ``fitted`` curve."""
 
-    ``shown`` against ``exposure`` traces the response curve.
-    """
-
-    weight: float
-    sent: NDArray[np.float32]
-    observed: NDArray[np.float32]
-    fitted: NDArray[np.float32]
+    pair: Any
+    cells: NDArray[np.intp]
     exposure: NDArray[np.float32]
-    shown: NDArray[np.float32]
+    response: NDArray[np.float32]
+    fitted: NDArray[np.float32]
 
 
 class Responses:
-    """The stored per-cell part of a GEASS result."""
+    """``pairs`` has a row for each column of ``exposure`` and ``response``. ``called`` are the edges among them."""
 
     def __init__(self, adata: AnnData, key: str) -> None:
-        result = stored(adata, key, "geass")
-        self._genes = pd.Index(np.asarray(result["genes"], object))
-        self._level, self._observed = (
-            np.asarray(in_memory(adata.obsm[f"{key}_{part}"])) for part in ("level", "response")
-        )
-        self._kind = result["graph"]["kind"]
-        self.graph = sparse.csr_array(in_memory(adata.obsp[f"{key}_graph"]), dtype=np.float32, copy=True)
-        self.graph.data /= np.repeat(self.graph.sum(1), np.diff(self.graph.indptr))
-        edges = result["edges"].astype({"source": object, "target": object})
-        self.called = edges[edges["called"] & edges["source"].isin(self._genes) & edges["target"].isin(self._genes)]
+        self.result = result = stored(adata, key, "geass")
+        if result["format_version"] == 1:
+            pairs, self.exposure, self.response = responses_of_format_1(adata, key, result)
+        else:
+            if (slot(adata, "obs", f"{key}_fit") != result["fit"]).any():
+                raise ValueError(
+                    f"Some cells come from another fit than adata.uns[{key!r}], as after anndata.concat. Read each "
+                    "result before joining, or fit the joined data."
+                )
+            pairs = result["followed"]
+            self.exposure, self.response = (
+                np.asarray(slot(adata, "obsm", f"{key}_{part}")) for part in ("exposure", "response")
+            )
+        self.pairs = readable(pairs)
+        self.called = self.pairs[self.pairs["reason"] == "edge"]
 
-    def choose(self, source: str | None, target: str | None, module: int | None) -> pd.DataFrame:
-        """Give the called pairs that match what was asked for, or all of them."""
-        pairs = self.called
-        for name, value in {"source": source, "target": target, "module": module}.items():
-            pairs = pairs if value is None else pairs[pairs[name] == value]
-        if pairs.empty and (source, target, module) != (None, None, None):
-            found = examples(self.called["source"] + " -> " + self.called["target"])
-            raise KeyError(f"No called pair has {source=}, {target=} and {module=}; found {found}.")
-        return pairs
+    def choose(
+        self, source: str | None, target: str | None, module: int | None, receiver: str | None = None
+    ) -> pd.DataFrame:
+        """Give the called pairs that match, or all of them. Naming both genes also finds any other followed pair."""
+        asked = {"source": source, "target": target, "module": module, "receiver": receiver}
+        asked = {name: value for name, value in asked.items() if value is not None}
+        for pairs in [self.called, self.pairs][: 2 if source and target else 1]:
+            for name, value in asked.items():
+                pairs = pairs[pairs[name] == value]
+            if len(pairs) or not asked:
+                return pairs
+        found = examples((self.called["source"] + " -> " + self.called["target"]).unique())
+        raise KeyError(
+            f"No called pair has {', '.join(f'{name}={value!r}' for name, value in asked.items())}; found {found}. "
+            "In tissue, tl.geass_pairs(adata, (source, target)) tests any other pair and makes it ready."
+        )
 
     def each(self, pairs: pd.DataFrame) -> Iterator[Response]:
-        """Fit the pairs one by one, with the curves of the scan where it found a bend and a line elsewhere."""
-        step = len(self._level) // FIT_CELLS + 1
-        for pair in pairs.to_dict("records"):
-            source, target = self._genes.get_indexer([pair["source"], pair["target"]])
-            sent, observed = (
-                np.ascontiguousarray(self._level[:, source]),
-                np.ascontiguousarray(self._observed[:, target]),
-            )
-            for _ in range(pair["lag"] - 1 if self._kind == "track" else 0):
-                sent = self.graph @ sent
-            # The exposure loses what the sink lost: its confounders or, along a flow, the sink's own decay.
-            line = _unit(self.graph @ (self._observed[:, source] if self._kind == "space" else sent))
-            if self._kind == "flow":
-                own = _unit(self.graph @ self._level[:, target])
-                line, observed = (_unit(x - own * (own @ x) / len(own)) for x in (line, observed))
-            exposure, shown, fitted = line, observed, np.float32(np.sign(pair["weight"])) * line
-            if pair["curved"]:  # the bend lies on the scale that the cell sees, so the curve gets its trend back
-                exposure = _unit(self.graph @ sent)
-                curves = np.stack([line, _unit(np.exp(-(exposure**2) / 3))])
-                slopes = np.linalg.lstsq(curves[:, ::step].T, observed[::step])[0]
-                fitted = slopes @ curves
-                shown = observed + slopes[0] * (exposure / max(float(line @ exposure) / len(line), 0.3) - line)
-            yield Response(pair["weight"], sent, observed, _unit(fitted), exposure, shown)
+        """Yield the pairs one by one."""
+        for pair in pairs.itertuples():
+            cells = np.flatnonzero(np.isfinite(self.exposure[:, pair.Index]))
+            x, y = self.exposure[cells, pair.Index], self.response[cells, pair.Index]
+            yield Response(pair, cells, x, y, pair.intercept + pair.slope * x + pair.bend * bump(x))

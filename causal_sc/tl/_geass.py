@@ -2,40 +2,39 @@
 
 from __future__ import annotations
 
-import logging
-from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from causal_sc._inputs.covariates import read_covariates
-from causal_sc._inputs.expression import read_expression
-from causal_sc._inputs.graphs import read_graph
+from causal_sc._geass.settings import Settings
+from causal_sc._inputs.candidates import listed
 from causal_sc._inputs.slots import require_anndata
-from causal_sc._results import require_free_key, write
+from causal_sc._results import require_free_key
 
-from ._geass_slots import slots_of
+from ._geass_inputs import read_inputs
+from ._report import store_and_report
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Sequence
 
+    import pandas as pd
     from anndata import AnnData
     from numpy.typing import ArrayLike
 
-logger = logging.getLogger("causal_sc")
-
 MAX_CELLS = 20_000_000
-MAX_GENES = 5000
-MAX_GENES_IN_TIME = 2000
 
 
 def geass(
     adata: AnnData,
     graph: str = "spatial_connectivities",
     *,
+    cell_type_key: str | None = None,
     covariates: str | Iterable[str] | None = None,
     sample_key: str | None = None,
+    sources: str | Iterable[str] | None = None,
+    targets: str | Iterable[str] | None = None,
+    prior: pd.DataFrame | Sequence[pd.DataFrame] | None = None,
     fdr: float | None = 0.05,
     n_genes: int | None = None,
     graph_kind: Literal["auto", "space", "time"] = "auto",
@@ -54,8 +53,10 @@ def geass(
 ) -> AnnData | None:
     """Find source genes that act on sink genes across a spatial, velocity or time graph.
 
-    *Source* always means cause: the gene in the neighbours, or the earlier one. Finding nothing is a normal
-    result. The paper's plain procedure is ``stages="network", adjust=False, fdr=None, penalty=...``.
+    *Source* always means cause: the gene in the neighbours, or the earlier one. In tissue there are three kinds of
+    finding: :func:`~causal_sc.get.programmes`, :func:`~causal_sc.get.edges` and :func:`~causal_sc.get.associations`,
+    which are no causes. The call ends with a :func:`~causal_sc.get.summary`. The paper's plain procedure is
+    ``stages="network", adjust=False, fdr=None, penalty=...``.
 
     Parameters
     ----------
@@ -63,16 +64,26 @@ def geass(
         Counts or log-normalised expression. Counts are normalised and logged internally.
     graph
         The cell graph, in ``obsp`` or ``uns``: from Squidpy, scVelo, CellRank,
-        :func:`~causal_sc.pp.time_graph` or your own.
+        :func:`~causal_sc.pp.time_graph` or your own. In tissue, ranges are taken from ``obsm["spatial"]`` where
+        there is one, and else from steps on the graph.
+    cell_type_key
+        The ``obs`` column of cell types or, for spots, the ``obsm`` table of their proportions. In tissue, types are
+        adjusted for, each is a receiver of its own, and each can be a source. Along time they are not adjusted for.
     covariates
-        Categorical or numeric ``obs`` columns to adjust for, in the cell and in its neighbours: cell type, batch.
-        On a velocity graph leave out the clusters, which are the trajectory.
+        Further categorical or numeric ``obs`` columns to adjust for, in the cell and in its neighbours. On a velocity
+        graph leave out the clusters, which are the trajectory.
     sample_key
         The ``obs`` column of slides or samples. It is adjusted for, and spatial edges that cross it are dropped.
+    sources, targets
+        In tissue, test only these genes as sources or as sinks, which gains power. ``sources`` may name cell types.
+    prior
+        In tissue, a table of what is known, or a list of tables. With the columns ``ligand`` and ``receptor``, only
+        ligands are sources, and each finding lists the receptors that its receivers express. With ``source``,
+        ``target`` and perhaps ``weight``, only those pairs are tested, and each source also against its whole set.
     fdr
-        The false discovery rate, for pairs and for genes. ``None`` tests nothing and lets the gates select.
+        The false discovery rate. ``None`` calls no pair and lets the gates select.
     n_genes
-        Select exactly this many top genes instead. Pairs among them are still called at ``fdr``.
+        Select exactly this many top genes instead, significant or not. Pairs among them are still called at ``fdr``.
     graph_kind
         Overrides the reading of the graph. In a time graph, row is now and column is later.
     stages
@@ -80,7 +91,7 @@ def geass(
     objective
         ``"te"`` leaves out mTE's discount for genes that share a cell state.
     adjust
-        Whether to remove depth, hidden factors and smooth spatial trends besides ``covariates``.
+        Whether to remove depth, hidden states, spill-over and smooth trends besides ``covariates``.
     penalty
         Fixes the cost of an open gate, in nats. By default it follows from the number of cells.
     layer
@@ -95,7 +106,7 @@ def geass(
     key_added
         Replaces ``geass`` in the names of the slots.
     device
-        ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"mps"``.
+        ``"cpu"``, ``"cuda"``, ``"mps"``, or ``"auto"``: CUDA if there is one, else the CPU.
     rng
         Seed of the folds and the network.
     copy
@@ -105,24 +116,29 @@ def geass(
     -------
     The copy if ``copy`` is set. These slots are written:
 
-    ``var["geass_source"]``, ``var["geass_sink"]``
-        The selected genes. A gene inside a chain, or in a pair with no direction, is both.
-    ``var["geass_score"]``
-        The z of the gene's best pair or, along a flow, its level's best correlation with another gene's drift.
-    ``var["geass_module"]``
-        The gene's module, from 0 for the strongest; -1 for none.
-    ``var["geass_gate"]``
-        The probability that the network's gate for the gene is open.
-    ``varp["geass"]``
-        The called pairs' signed effects. Row acts on column; a pair with no direction is entered both ways.
+    ``var["geass_programme"]``, ``var["geass_role"]``
+        The gene's best confirmed programme, from 0, and its role there: ``"source"`` or ``"sink"``. Else -1 and ``""``.
+    ``obsm["geass_programmes"]``
+        Each cell's score for each confirmed programme: its sinks' level, in standard deviations. NaN outside the
+        programme's receivers.
+    ``var["geass_source"]``, ``var["geass_sink"]``, ``var["geass_significant"]``
+        The genes of the edges. A gene inside a chain, or in a pair with no direction, is both source and sink. With
+        ``n_genes``, the last column is False for the genes that only fill the list.
+    ``var["geass_score"]``, ``var["geass_module"]``, ``var["geass_gate"]``
+        The score of the gene's best pair (along a flow, its level's best correlation with another gene's drift); its
+        connected group of edges, from 0 for the strongest and -1 for none; the probability that its gate is open.
+    ``varp["geass"]``, ``varp["geass_score"]``
+        The edges' signed effects, and a non-negative score that ranks called and uncalled pairs. Row acts on column;
+        a pair with no direction is entered both ways.
     ``obsm["X_geass"]``
         The network's embeddings: f, of the sinks, then g, of the sources.
-    ``obsm["geass_level"]``, ``obsm["geass_response"]``, ``obsp["geass_graph"]``
-        What :func:`~causal_sc.get.strength` reads: the selected genes as sources and as sinks, and each cell's
-        weights on the cells that act on it.
+    ``obsm["geass_exposure"]``, ``obsm["geass_response"]``, ``obsm["geass_level"]``, ``obsp["geass_graph"]``
+        What the getters read: two columns for each followed pair, one for each selected gene, and the cells in contact
+        or one step earlier.
+    ``obs["geass_fit"]``, ``var["geass_fitted_as"]``
+        Which fit a cell belongs to, and each gene's name at the time, by which the tables follow a renaming.
     ``uns["geass"]``
-        ``edges`` (see :func:`~causal_sc.get.edges`), ``params``, ``expression`` and ``graph`` (how the input was
-        read), ``network`` (training), and ``genes`` (the columns of the two ``obsm`` matrices).
+        The tables, ``params``, ``expression`` and ``graph`` (how the input was read), and ``network`` (training).
 
     Examples
     --------
@@ -136,43 +152,34 @@ def geass(
     require_free_key(adata, "geass", key_added)
     if adata.n_obs > MAX_CELLS:
         raise ValueError(f"adata has {adata.n_obs:,} cells; the limit is {MAX_CELLS:,}. Run a few samples at a time.")
-    from causal_sc._geass.fit import fit
-    from causal_sc._geass.graph import Links
-    from causal_sc._geass.tiles import Source
-    from causal_sc._geass.verdict import Settings
     from causal_sc._runtime import pick_device
 
     where, stream = pick_device(device), np.random.default_rng(rng)
-    names = [covariates] if isinstance(covariates, str) else list(() if covariates is None else covariates)
-    read = partial(read_expression, adata, layer=layer, mask_var=mask_var, depth_key=depth_key)
-    expression = read(max_genes=MAX_GENES, check_smoothing=check_smoothing)
-    known = read_covariates(adata, names if sample_key is None else [*names, sample_key], expression.cells)
-    cell_graph = read_graph(
-        adata, graph, kind=graph_kind, sample_key=sample_key, cells=expression.cells, categories=known.codes
-    )
-    links = Links.read(cell_graph.weights, cell_graph.kind)
-    if links.kind == "flow" and stages == "network" and fdr is not None:
-        raise ValueError("Along a flow the network cannot be tested on its own. Pass fdr=None, or stages='both'.")
-    if links.kind == "track" and len(expression.genes) > MAX_GENES_IN_TIME:
-        expression = read(max_genes=MAX_GENES_IN_TIME, check_smoothing=False)
-    if n_genes is not None and n_genes > len(expression.genes):
-        raise ValueError(f"n_genes={n_genes} is more than the {len(expression.genes)} genes that can be modelled.")
-
-    data = Source(expression.matrix, links, known.design, expression.depth, adjust, where)
-    settings = Settings(fdr, n_genes, stages != "network", stages != "moments", objective == "mte", penalty)
-    result = fit(data, settings, stream)
-    given = {
-        "graph": graph, "covariates": np.array(known.names, dtype=object), "sample_key": sample_key, "fdr": fdr,
-        "n_genes": n_genes, "stages": stages, "objective": objective, "adjust": adjust, "layer": layer,
-        "depth_key": depth_key, "device": str(where), "rng": int(rng) if isinstance(rng, Integral) else None,
+    given: dict[str, Any] = {
+        "graph": graph, "graph_kind": graph_kind, "cell_type_key": cell_type_key, "sample_key": sample_key,
+        "covariates": np.array([covariates] if isinstance(covariates, str) else list(() if covariates is None else covariates), object),
+        "fdr": fdr, "n_genes": n_genes, "stages": stages, "objective": objective, "adjust": adjust, "penalty": penalty,
+        "layer": layer, "depth_key": depth_key, "device": str(where),
+        "rng": int(rng) if isinstance(rng, Integral) else None,
     }  # fmt: skip
     params = {name: value for name, value in given.items() if value is not None}
-    slots = slots_of(result, adata.shape, expression, links, cell_graph.report, params, key_added)
-    logger.info(
-        "GEASS called %d pairs; %d genes are sources and %d are sinks.",
-        result.selection.called.sum(), result.selection.source.sum(), result.selection.sink.sum(),
-    )  # fmt: skip
-    return write(adata, slots, copy=copy)
+    sources, targets = (None if names is None else listed(names) for names in (sources, targets))
+    inputs = read_inputs(adata, params, mask_var=mask_var, keep=sources or (), check_smoothing=check_smoothing)
+    if n_genes is not None and n_genes > len(inputs.expression.genes):
+        raise ValueError(
+            f"n_genes={n_genes} is more than the {len(inputs.expression.genes)} genes that can be modelled."
+        )
+    if inputs.graph.kind == "space":
+        from ._geass_tissue import run
+
+        slots = run(adata, inputs, (sources, targets, prior), Settings.of(params), stream, where, key_added)
+    elif any(narrowed is not None for narrowed in (sources, targets, prior)):
+        raise ValueError("sources, targets and prior apply to tissue only. Along time, choose genes with mask_var.")
+    else:
+        from ._geass_time import run_in_time
+
+        slots = run_in_time(adata, inputs, mask_var, Settings.of(params), stream, where, key_added)
+    return store_and_report(adata, slots, key_added, copy=copy)
 
 
 def _check(fdr: float | None, n_genes: int | None, stages: str, objective: str, penalty: float | None) -> None:

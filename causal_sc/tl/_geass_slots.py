@@ -1,107 +1,121 @@
-"""A GEASS fit laid out as AnnData slots."""
+"""A GEASS result, from tissue or along time, laid out as AnnData slots."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from causal_sc._results import Slots, header
+from causal_sc._results import Slots, header, name_column
+from causal_sc._results.responses import fingerprint
+from causal_sc._results.tables import empty_tables, storable
 
 if TYPE_CHECKING:
+    from anndata import AnnData
     from numpy.typing import NDArray
 
-    from causal_sc._geass.fit import Fit
-    from causal_sc._geass.graph import Links
-    from causal_sc._geass.verdict import Selection
-    from causal_sc._inputs.expression import Expression
+    from ._geass_inputs import Inputs
 
 MAX_UNCALLED = 200
+MAX_SCORES = 1_000_000
 
 
-def slots_of(
-    fit: Fit,
-    shape: tuple[int, int],
-    expression: Expression,
-    links: Links,
-    graph_report: dict[str, Any],
-    params: dict[str, Any],
-    key: str,
-) -> Slots:
-    """Spread a fit over all of the cells and genes, those that were left out included."""
-    n_cells, n_genes = shape
-    chosen, profiles, cells, genes = fit.selection, fit.profiles, expression.cells, expression.genes
-    edges, source, sink = _edge_table(chosen, expression.names, links.kind)
-    called = edges["called"].to_numpy()
-    weights = (edges["weight"].to_numpy(np.float32)[called], (genes[source[called]], genes[sink[called]]))
-    causes = links.causes.tocoo()
-    summary = {
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """A result among the modelled genes, and the ``cells`` that were fitted, in any order.
+
+    ``genes`` has a column for each of ``var``. ``level`` has one for each of ``selected``, and ``exposure`` and
+    ``response`` for each row of ``followed``. ``record`` holds further entries of ``uns``.
+    """
+
+    cells: NDArray[np.intp]
+    genes: pd.DataFrame
+    edges: pd.DataFrame
+    score: sparse.coo_array
+    followed: pd.DataFrame
+    exposure: NDArray[np.float32]
+    response: NDArray[np.float32]
+    selected: NDArray[np.intp]
+    level: NDArray[np.float32]
+    embedding: NDArray[np.float32]
+    programme_scores: NDArray[np.float32]
+    contact: sparse.coo_array
+    trained: Any
+    record: dict[str, Any] = field(default_factory=dict)
+
+
+def best_scores(
+    score: NDArray[np.float32], rows: NDArray[np.intp], columns: NDArray[np.intp], size: int
+) -> sparse.coo_array:
+    """Keep the largest entries of a block of scores, at their ``rows`` and ``columns`` among the modelled genes."""
+    cut = np.partition(score, -MAX_SCORES, None)[-MAX_SCORES] if score.size > MAX_SCORES else 0
+    i, j = np.nonzero(score > cut)
+    return sparse.coo_array((score[i, j], (rows[i], columns[j])), (size, size))
+
+
+def slots_of(adata: AnnData, inputs: Inputs, found: Findings, key: str) -> Slots:
+    """Spread a result over all of the cells and genes, those that were left out included."""
+    (n_cells, n_genes), expression = adata.shape, inputs.expression
+    cells, genes, names = expression.cells[found.cells], expression.genes, pd.Index(expression.names)
+    edges = pd.concat([found.edges[found.edges["called"]], found.edges[~found.edges["called"]][:MAX_UNCALLED]])
+    called = edges[edges["called"]].drop_duplicates(["source", "target"])
+    ends = tuple(genes[names.get_indexer(called[end])] for end in ("source", "target"))
+    scores = sparse.csr_matrix(
+        (found.score.data, tuple(genes[at] for at in found.score.coords)), (n_genes,) * 2, np.float32
+    )
+    # A called pair ranks above every uncalled one.
+    lift = sparse.csr_matrix((called["z"] + scores.max(), ends), scores.shape, np.float32)
+    mark = fingerprint(found.cells, found.response, found.programme_scores, found.score.data)
+    record = {
         **header("geass"),
-        "params": params,
-        "expression": {**expression.report, "n_factors": fit.n_factors, "n_tiles": fit.n_tiles},
-        "graph": {**graph_report, "kind": links.kind, "n_lags": links.n_lags},
-        "edges": edges,
-        "genes": expression.names[profiles.genes],
+        **empty_tables(),
+        "params": {**inputs.params, "covariates": np.array(inputs.covariates.names, dtype=object)},
+        "expression": dict(expression.report),
+        "graph": dict(inputs.graph.report),
+        "edges": storable(edges),
+        "followed": storable(found.followed),
+        "genes": expression.names[found.selected],
+        "modelled": expression.names,
+        "fit": mark,
     }
-    if (trained := fit.trained) is not None:
-        summary["network"] = {
-            "penalty": trained.penalty,
-            "converged": trained.converged,
-            "information": trained.information.cpu().numpy(),
-            "n_open": trained.n_open.cpu().numpy(),
-        }
+    for name, value in found.record.items():
+        record[name] = {**record[name], **value} if name in {"expression", "graph"} else value
+    if (trained := found.trained) is not None:
+        traces = {name: getattr(trained, name).cpu().numpy() for name in ("information", "n_open")}
+        record["network"] = {"penalty": trained.penalty, "converged": trained.converged, **traces}
+    fills = {"module": -1, "programme": -1, "role": ""}
+    by_gene = {
+        name: spread(values.to_numpy(), genes, n_genes, fills.get(name, 0)) for name, values in found.genes.items()
+    }
+    by_gene["role"] = pd.Categorical(by_gene["role"], pd.Index(["", "source", "sink"], object))
     return {
-        "var": {
-            f"{key}_source": _spread(chosen.source, genes, n_genes),
-            f"{key}_sink": _spread(chosen.sink, genes, n_genes),
-            f"{key}_score": _spread(chosen.score, genes, n_genes),
-            f"{key}_module": _spread(chosen.module, genes, n_genes, -1),
-            f"{key}_gate": _spread(fit.gate, genes, n_genes),
+        "var": {**{f"{key}_{name}": values for name, values in by_gene.items()}, **name_column(adata, key)},
+        "varp": {
+            key: sparse.csr_matrix((called["weight"], ends), scores.shape, np.float32),
+            f"{key}_score": scores.maximum(lift),
         },
-        "varp": {key: sparse.csr_matrix(weights, (n_genes, n_genes))},
+        "obs": {f"{key}_fit": np.full(n_cells, mark, np.int32)},
         "obsm": {
-            f"X_{key}": _spread(profiles.embedding, cells, n_cells),
-            f"{key}_level": _spread(profiles.level, cells, n_cells),
-            f"{key}_response": _spread(profiles.response, cells, n_cells),
+            f"X_{key}": spread(found.embedding, cells, n_cells, 0),
+            f"{key}_level": spread(found.level, cells, n_cells, 0),
+            f"{key}_programmes": spread(found.programme_scores, cells, n_cells, np.nan),
+            f"{key}_exposure": spread(found.exposure, cells, n_cells, np.nan),
+            f"{key}_response": spread(found.response, cells, n_cells, np.nan),
         },
         "obsp": {
-            f"{key}_graph": sparse.csr_matrix((causes.data, (cells[causes.row], cells[causes.col])), (n_cells,) * 2)
+            f"{key}_graph": sparse.csr_matrix(
+                (found.contact.data, tuple(cells[at] for at in found.contact.coords)), (n_cells,) * 2, np.float32
+            )
         },
-        "uns": {key: summary},
+        "uns": {key: record},
     }
 
 
-def _spread(values: NDArray[Any], positions: NDArray[np.intp], size: int, fill: int = 0) -> NDArray[Any]:
-    if len(positions) == size:
-        return values
+def spread(values: NDArray[Any], positions: NDArray[np.intp], size: int, fill: Any) -> NDArray[Any]:
+    """Put rows at their positions among ``size``."""
     whole = np.full((size, *values.shape[1:]), fill, values.dtype)
     whole[positions] = values
     return whole
-
-
-def _edge_table(
-    chosen: Selection, names: NDArray[np.object_], kind: str
-) -> tuple[pd.DataFrame, NDArray[np.intp], NDArray[np.intp]]:
-    """List the called pairs, then the runners-up. A pair with no direction has a row for each."""
-    rows = np.concatenate([np.flatnonzero(chosen.called), np.flatnonzero(~chosen.called)[:MAX_UNCALLED]])
-    rows = np.repeat(rows, np.where(chosen.pairs.directed[rows], 1, 2))
-    pairs, mirrored = chosen.pairs[rows], np.diff(rows, prepend=-1) == 0
-    source, sink = np.where(mirrored, [pairs.sink, pairs.source], [pairs.source, pairs.sink])
-    same_module = chosen.called[rows] & (chosen.module[source] == chosen.module[sink])
-    table = pd.DataFrame({
-        "source": pd.Categorical(names[source]),
-        "target": pd.Categorical(names[sink]),
-        # Along a flow, the other reading of "a raises b" is "b lowers a".
-        "weight": np.where(mirrored & (kind == "flow"), -pairs.weight, pairs.weight),
-        "qvalue": chosen.qvalue[rows],
-        "evidence": pd.Categorical(np.where(chosen.by_module[rows], "module", "order" if kind == "flow" else "pair")),
-        "directed": pairs.directed,
-        "curved": 2 * pairs.bend**2 > pairs.z**2,
-        "lag": pairs.lag,
-        "z": pairs.z,
-        "module": np.where(same_module, chosen.module[source], -1),
-        "called": chosen.called[rows],
-    })  # fmt: skip
-    return table.drop(columns="lag" if kind == "space" else []), source, sink

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from numbers import Integral
 from typing import TYPE_CHECKING, Literal
 
@@ -11,9 +10,10 @@ from scipy import sparse
 
 from causal_sc._inputs.prior import read_prior
 from causal_sc._inputs.slots import require_anndata
-from causal_sc._results import require_free_key, write
+from causal_sc._results import name_column, require_free_key
 
 from ._nodags_slots import mapping_table, slots_of
+from ._report import store_and_report
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     import pandas as pd
     from anndata import AnnData
     from numpy.typing import ArrayLike
-
-logger = logging.getLogger("causal_sc")
 
 
 def nodags(
@@ -110,6 +108,8 @@ def nodags(
     ``obs["nodags_response"]``
         The probability that the cell responded to its perturbation and did not escape. NaN for controls, for
         perturbations that did not work, under hard interventions and for bulk samples.
+    ``var["nodags_fitted_as"]``
+        Each gene's name at the time of the fit, by which the tables follow a renaming.
     ``uns["nodags"]``
         ``edges`` (see :func:`~causal_sc.get.edges`; ``evidence`` is ``"perturbation"`` or ``"co-variation"``,
         ``probability`` that the edge exists, ``z`` from the perturbation of the source alone), ``efficacy`` (see
@@ -158,12 +158,7 @@ def nodags(
         "allowed": None if prior is None else sparse.csr_matrix(allowed),
     }  # fmt: skip
     slots = slots_of(result, reading, adata.shape, {k: v for k, v in given.items() if v is not None}, key_added)
-    worked = result.efficacy.worked
-    logger.info(
-        "NODAGS-Flow called %d edges with the %s mechanism; %d of %d perturbations worked.",
-        slots["varp"][key_added].nnz, result.training["mechanism"], worked.sum(), len(worked) - 1,
-    )  # fmt: skip
-    return write(adata, slots, copy=copy)
+    return store_and_report(adata, {**slots, "var": name_column(adata, key_added)}, key_added, copy=copy)
 
 
 def _check(intervention: str, mechanism: str, n_factors: int | None, fdr: float) -> None:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from causal_sc._inputs.labels import parse_perturbations
 from causal_sc._inputs.slots import examples, require_anndata
-from causal_sc._results import stored, write
+from causal_sc._results import header, name_column, stored, write
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -135,7 +135,8 @@ def nodags_evaluate(
         "genes": reading.names, "predicted": predicted[:, 0].astype(np.float32),
         "observed": observed.astype(np.float32), "targeted": ~free,
     }  # fmt: skip
-    write(adata, {"uns": {key: {**result, "evaluation": evaluation}}}, copy=False)
+    record = {**result, **header("nodags"), "evaluation": evaluation}
+    write(adata, {"uns": {key: record}, "var": name_column(adata, key)}, copy=False)
     table.attrs["verdict"] = verdict
     return table
 

@@ -1,0 +1,1 @@
+"""Which genes lead which along RNA velocity, pseudotime or a tracked time course."""

@@ -1,0 +1,56 @@
+"""A sparse matrix applied to dense columns on any device."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from scipy import sparse
+
+
+class Operator:
+    """A sparse matrix as an embedding bag, which unlike Torch's sparse tensors is repeatable and exists on MPS.
+
+    With ``average``, each row takes the plain mean of its entries, and the matrix's values play no part.
+    """
+
+    def __init__(self, matrix: sparse.csr_array, device: torch.device, *, average: bool = False) -> None:
+        self.matrix, self.device = matrix, device
+        self._index = torch.as_tensor(matrix.indices, device=device)
+        self._start = torch.as_tensor(matrix.indptr, dtype=self._index.dtype, device=device)
+        self._weight = None if average else torch.as_tensor(matrix.data, dtype=torch.float32, device=device)
+
+    @cached_property
+    def transposed(self) -> Operator:
+        """The operator of the transposed matrix."""
+        return Operator(self.matrix.T.tocsr(), self.device)
+
+    def __call__(self, x: Tensor, rows: slice = slice(None)) -> Tensor:
+        """Give a run of ``rows`` of the product with ``x``, whose first axis is the cells."""
+        if x.requires_grad:
+            return _Product.apply(x, self)
+        first, stop, _ = rows.indices(self.matrix.shape[0])
+        if not x.numel():
+            return x.new_zeros((stop - first, *x.shape[1:]))
+        entries = slice(int(self.matrix.indptr[first]), int(self.matrix.indptr[stop]))
+        product = torch.nn.functional.embedding_bag(
+            self._index[entries], x.flatten(1).contiguous(), self._start[first:stop] - entries.start,
+            mode="mean" if self._weight is None else "sum",
+            per_sample_weights=None if self._weight is None else self._weight[entries],
+        )  # fmt: skip
+        return product.view(stop - first, *x.shape[1:])
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, operator: Operator) -> Tensor:
+        ctx.operator = operator
+        return operator(x.detach())
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
+        return ctx.operator.transposed(grads[0]), None

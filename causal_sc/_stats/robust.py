@@ -1,0 +1,55 @@
+"""The variance of ``x'y`` when cells are correlated with their neighbours, at any scale and unevenly.
+
+Rows lie along a space-filling curve, so that every run of them is a compact block. The Haar transform turns a column
+into contrasts between adjacent blocks of 1, 2, 4, ... cells. It is orthonormal, so ``x'y`` is also the sum over the
+contrasts, and those are nearly uncorrelated however smooth the column is. Three estimates follow, and the largest
+is used:
+
+- stationary, ``sum over levels of N mean(x^2) mean(y^2)``, with N contrasts in a level: the effective sample size of
+  Clifford, Richardson and Hémon (1989), by scale instead of by distance;
+- sandwich, ``sum over contrasts of x^2 y^2``, which also holds when both genes vary in one small region, or in a few
+  cells (White 1980);
+- independent, ``x'x y'y / n``.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """The squared Haar ``contrasts`` of some columns, and ``levels``: each level's sum over the root of its size."""
+
+    contrasts: Tensor
+    levels: Tensor
+
+    @classmethod
+    def of(cls, x: Tensor) -> Spectrum:
+        """Transform the columns of ``x``. A row without a partner is paired with zero."""
+        contrasts, levels, first = x.new_empty((len(x) + len(x).bit_length() + 1, x.shape[1])), [], 0
+        while True:
+            if len(x) % 2:
+                x = torch.nn.functional.pad(x, (0, 0, 0, 1))
+            level = contrasts[first : first + len(x) // 2]
+            torch.sub(x[0::2], x[1::2], out=level).square_().mul_(0.5 ** (len(levels) + 1))
+            x, first = x[0::2] + x[1::2], first + len(level)
+            levels.append(level.sum(0) / len(level) ** 0.5)
+            if len(x) == 1:
+                contrasts[first] = x[0].square() * 0.5 ** len(levels)
+                return cls(contrasts[: first + 1], torch.stack([*levels, contrasts[first]]))
+
+
+def cross_variance(x: Spectrum, y: Spectrum) -> Tensor:
+    """Give the null variance of every column of x against every column of y."""
+    independent = torch.outer(x.contrasts.sum(0), y.contrasts.sum(0)) / len(x.contrasts)
+    return torch.maximum(x.contrasts.T @ y.contrasts, x.levels.T @ y.levels).clamp_(min=independent)
+
+
+def paired_variance(x: Spectrum, y: Spectrum) -> Tensor:
+    """Give the null variance of each column of x against the same column of y."""
+    independent = x.contrasts.sum(0) * y.contrasts.sum(0) / len(x.contrasts)
+    return torch.maximum((x.contrasts * y.contrasts).sum(0), (x.levels * y.levels).sum(0)).clamp_(min=independent)

@@ -1,0 +1,47 @@
+"""P-values, q-values among more tests than are listed, and the power of a test."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import special
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+POWER = 0.8
+
+
+def fdr_bh(p: NDArray[np.float64], n_tests: float) -> NDArray[np.float64]:
+    """Give q-values, where ``p`` holds the smallest of ``n_tests`` p-values (Benjamini and Hochberg 1995).
+
+    ``q_(i) = min over j >= i of p_(j) n_tests / j``.
+    """
+    order = np.argsort(p, kind="stable")
+    q = np.empty(len(p))
+    q[order] = np.minimum.accumulate((p[order] * n_tests / np.arange(1, len(p) + 1))[::-1])[::-1]
+    return np.minimum(q, 1)
+
+
+def under_dependence(n_tests: float) -> float:
+    """Give the count with which :func:`fdr_bh` holds under any dependence (Benjamini and Yekutieli 2001).
+
+    It is ``n_tests (1 + 1/2 + ... + 1/n_tests)``.
+    """
+    return float(n_tests * (special.digamma(n_tests + 1) + np.euler_gamma))
+
+
+def chi_sf(z: ArrayLike, size: int = 1) -> NDArray[np.float64]:
+    """Give the chance that a vector of ``size`` standard normals is longer than ``z``."""
+    return special.chdtrc(size, np.square(np.asarray(z, float)))
+
+
+def critical_z(p: ArrayLike) -> NDArray[np.float64]:
+    """Give the size of a normal z whose two-sided p-value is ``p``."""
+    return -special.ndtri(np.clip(p, 1e-300, 1) / 2)
+
+
+def detectable(se: ArrayLike, level: ArrayLike) -> NDArray[Any]:
+    """Give the smallest effect that a two-sided test at ``level`` finds four times in five."""
+    return (critical_z(level) + special.ndtri(POWER)) * np.asarray(se)

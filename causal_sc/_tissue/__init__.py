@@ -1,0 +1,1 @@
+"""Which genes act on neighbouring cells: associations, edges and programmes in tissue."""

@@ -1,0 +1,192 @@
+"""From hopeful pairs to edges: test each, orient it, and let it face the pairs that could explain it."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from causal_sc._stats.curves import bump
+from causal_sc._stats.regression import slope, standardize
+from causal_sc._stats.testing import chi_sf, fdr_bh, under_dependence
+
+from . import direction
+from .cells import POOLED
+from .exposure import Given
+from .pairs import Evidence, Pairs, evaluate
+from .scan import KEYS, joined
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from causal_sc._stats.candidates import Candidates
+
+    from .exposure import Exposure
+
+BATCH_VALUES = 2**20
+MAX_TESTED = 5000
+MAX_RIVALS = 12
+#: Pairs up to this q-value are oriented and face their rivals. It is fixed, so that no q-value depends on ``fdr``.
+CONTENDER = 0.25
+VALUES = ("weight", "se", "z", "check", "curved")
+
+
+def batches(exposures: list[Exposure], table: pd.DataFrame) -> Iterator[tuple[Exposure, int, pd.DataFrame]]:
+    """Cut a table of pairs into runs of one range and one receiver."""
+    step = max(BATCH_VALUES // exposures[0].cells.n, 8)
+    for (scale, receiver), rows in table.groupby(["scale", "receiver"]):
+        for first in range(0, len(rows), step):
+            yield exposures[scale], receiver, rows.iloc[first : first + step]
+
+
+def tested(exposures: list[Exposure], table: pd.DataFrame) -> pd.DataFrame:
+    """Test the listed pairs, each at its range and in its receiver."""
+    parts = [
+        rows[KEYS].assign(
+            **asdict(evaluate(exposure, receiver, Pairs.of_genes(exposure.cells, rows["source"], rows["target"])))
+        )
+        for exposure, receiver, rows in batches(exposures, table)
+    ]
+    return joined(parts, *VALUES).astype({"curved": bool})
+
+
+def best_rows(table: pd.DataFrame) -> pd.DataFrame:
+    """Keep each pair's best range in each receiver, and its pooled row only if no one type shows it better."""
+    table = table.drop_duplicates(["source", "target", "receiver"])
+    return table[(table["receiver"] != POOLED) | ~table.duplicated(["source", "target"])]
+
+
+def edges(
+    exposures: list[Exposure],
+    hopeful: pd.DataFrame,
+    modules: Iterable[pd.DataFrame],
+    candidates: Candidates,
+    n_tests: int,
+) -> pd.DataFrame:
+    """Give the edges and the runners-up, best first, with Benjamini-Yekutieli q-values among ``n_tests``.
+
+    ``modules`` adds the pairs that programmes vouch for, with q-values of their own, unless a pair that stands by
+    itself explains them. A pair whose direction cannot be told has a row for each reading that is a candidate.
+    """
+
+    def with_qvalues(table: pd.DataFrame) -> pd.DataFrame:
+        # Adjustment can only fake an effect between genes that go together, and a gene has few such partners. So the
+        # plain regression is corrected for the number of genes, not of pairs.
+        n_checks = min(len(candidates.targets), n_tests)
+        table = table.assign(fooled=np.minimum(chi_sf(table["check"]) * n_checks, 1))
+        hopeless = table["fooled"] > CONTENDER
+        alone = np.maximum(chi_sf(table["z"]) * under_dependence(n_tests), table["fooled"])
+        table = best_rows(table.iloc[np.lexsort([-table["z"], alone.clip(upper=1e9), hopeless])])
+        p = np.where(table["fooled"] > CONTENDER, 1, chi_sf(table["z"]))
+        qvalue = np.maximum(fdr_bh(p, under_dependence(n_tests)), table.pop("fooled"))
+        return table.assign(qvalue=qvalue).sort_values("qvalue", kind="stable", ignore_index=True)
+
+    table = with_qvalues(tested(exposures, hopeful[:MAX_TESTED])).assign(directed=False)
+    contenders, rest = table[table["qvalue"] <= CONTENDER], table[table["qvalue"] > CONTENDER]
+    settled = _explain_away(exposures, _orient(exposures, contenders), [], among_themselves=True)
+    table = with_qvalues(pd.concat([settled, rest[~_couples(rest).isin(_couples(contenders))]]))
+    table["by_module"] = False
+    standing = table[table["qvalue"] <= CONTENDER]
+    for module in modules:
+        module = module[~_couples(module).isin(_couples(standing[standing["qvalue"] <= module["qvalue"].min()]))]
+        left = _explain_away(exposures, module, list(standing.itertuples(index=False)), among_themselves=False)
+        # What a rival takes half of was the rival's.
+        module = module[left["check"].to_numpy() > module["check"].to_numpy() / 2].assign(by_module=True)
+        table = (
+            pd.concat([table, module[table.columns]])
+            if len(module) and len(table)
+            else module
+            if len(module)
+            else table
+        )
+    table = table.sort_values(["qvalue", "z"], ascending=[True, False], kind="stable")
+    # Two genes keep the reading of their best row.
+    best = table.groupby(_couples(table).to_numpy())[["source", "directed"]].transform("first")
+    table = table.assign(directed=best["directed"].to_numpy(bool))
+    return _in_both_readings(
+        table[~table["directed"].to_numpy() | (table["source"].to_numpy() == best["source"].to_numpy())], candidates
+    )
+
+
+def _couples(table: pd.DataFrame) -> pd.Series:
+    return np.minimum(table["source"], table["target"]) * 2**32 + np.maximum(table["source"], table["target"])
+
+
+def _orient(exposures: list[Exposure], table: pd.DataFrame) -> pd.DataFrame:
+    """Judge each two genes by their best row. Drop the rows that read them the wrong way."""
+    couple = _couples(table)
+    best = table[~couple.duplicated()]
+    cause = pd.Series(-1, couple[best.index])
+    for exposure, receiver, rows in batches(exposures, best):
+        ends = rows["source"], rows["target"]
+        pairs, back = Pairs.of_genes(exposure.cells, *ends), Pairs.of_genes(exposure.cells, *ends[::-1])
+        lean = direction.lean(exposure, receiver, pairs, back)
+        cause[couple[rows.index]] = np.select([lean > 0, lean < 0], ends, -1)
+    cause = couple.map(cause)
+    # Where only the reading that lost was significant, the two genes still go together: keep them, unoriented.
+    directed = (cause == table["source"]).groupby(couple).transform("any").astype(bool)
+    return table.assign(directed=directed)[~directed | (cause == table["source"])]
+
+
+def _explain_away(
+    exposures: list[Exposure], table: pd.DataFrame, kept: list[Any], *, among_themselves: bool
+) -> pd.DataFrame:
+    """Test each pair again, given those in ``kept`` that share a gene with it, and the stronger ones that have held."""
+    rows, weakest = [], table[["z", "check"]].min()
+    for row in table.itertuples(index=False):
+        ends = {row.source, row.target}
+        rivals = [other for other in kept if len(ends & {other.source, other.target}) == 1]
+        if rivals:
+            left = _given_rivals(exposures, row, rivals[:MAX_RIVALS])
+            row = row._replace(z=min(row.z, left.z[0]), check=min(row.check, left.check[0]))
+        holds = among_themselves and row.z >= weakest["z"] and row.check >= weakest["check"]
+        if holds and not any((row.source, row.target) == (other.source, other.target) for other in kept):
+            kept.append(row)
+        rows.append(row)
+    return pd.DataFrame(rows, columns=table.columns).astype(table.dtypes)
+
+
+def _given_rivals(exposures: list[Exposure], row: Any, rivals: list[Any]) -> Evidence:
+    """Test a pair with covariates for the ways in which each rival could produce it."""
+    exposure = exposures[row.scale]
+    cells, columns, crowding = exposure.cells, [], []
+    pairs = Pairs.of_genes(cells, [row.source], [row.target])
+    for rival in rivals:
+        mean, ends = exposures[rival.scale].mean, (rival.source, rival.target)
+        gene = [next(gene for gene in ends if gene not in (row.source, row.target))]
+        other = cells.columns(gene)
+        if row.target in ends:  # the source may only resemble the sink's real partner
+            columns += [mean(other), bump(standardize(mean(cells.level(gene)), 1e-6))]
+            continue
+        if row.source == rival.source or not rival.directed:
+            crowding += gene  # when other sinks of this source rise, normalising by depth lowers every gene
+        if row.source == rival.target or not rival.directed:
+            # A sink echoes its source in the cells that it took the signal from, and with it those cells' states.
+            columns += [other, cells.states @ (cells.states.T @ pairs.sink) / cells.n]
+    if crowding and cells.total is not None:
+        pairs = replace(pairs, sink=_renormalised(exposure, row.receiver, pairs.sink, crowding))
+    return evaluate(exposure, row.receiver, pairs, columns)
+
+
+def _renormalised(exposure: Exposure, receiver: int, sink: Tensor, others: list[int]) -> Tensor:
+    """Undo the crowding by ``others``, which moves a logged level by at most ``log(1 - their share of the cell)``."""
+    cells, rows = exposure.cells, exposure.cells.rows_of(receiver)
+    share = cells.level(sorted(set(others))).expm1().sum(1, keepdim=True) / cells.total.clamp_min(1e-6)
+    room = exposure.adjust_all((1 - share[rows]).clamp_min(1e-2).log(), receiver, Given.OWN)
+    sink = sink.clone()
+    sink[rows] -= slope(sink[rows], room).clamp(0, 1) * room
+    return sink
+
+
+def _in_both_readings(table: pd.DataFrame, candidates: Candidates) -> pd.DataFrame:
+    """Give each unoriented pair its best row once more, reversed and with no receiver, unless a better one stands."""
+    best = table[~table["directed"] & ~_couples(table).duplicated()]
+    turned = best.assign(source=best["target"], target=best["source"], receiver=POOLED)
+    turned = turned[candidates.permits(turned["source"].to_numpy(), turned["target"].to_numpy())]
+    own = table.drop_duplicates(["source", "target"]).set_index(["source", "target"])["qvalue"]
+    stands = own.reindex(pd.MultiIndex.from_frame(turned[["source", "target"]])).to_numpy() <= turned["qvalue"]
+    both = pd.concat([table, turned[~stands]]).sort_values(["qvalue", "z"], ascending=[True, False], kind="stable")
+    return both.drop_duplicates(["source", "target", "receiver"], ignore_index=True)

@@ -1,0 +1,146 @@
+"""GEASS in tissue, in order: scan the pairs, settle the edges, find the programmes, and describe what was found."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import torch
+
+from causal_sc._runtime import torch_stream
+from causal_sc._stats.candidates import Candidates
+from causal_sc._stats.testing import chi_sf, detectable, fdr_bh, under_dependence
+
+from . import edges as edge_tests
+from .cells import Cells, Slides
+from .exposure import Exposure
+from .follow import Followed, follow
+from .modules import module_edges
+from .moments import MIN_ERROR
+from .named import named_pairs, against_target_sets
+from .programmes import Programmes, find_programmes
+from .scan import KEYS, Family, Scan, scan
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from numpy.typing import NDArray
+    from scipy import sparse
+
+    from causal_sc._geass.settings import Settings
+
+FOLLOWED_VALUES = 25_000_000
+N_FOLLOWED_ASSOCIATIONS = 10
+N_FOLLOWED_UNEVEN = 30
+MAX_ASSOCIATIONS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A whole result. Tables number genes, receivers and ranges; arrays of cells are in the order of ``cells``.
+
+    ``score`` is sources by targets. ``detectable`` is the smallest pooled effect that would have been found.
+    """
+
+    exposures: list[Exposure]
+    edges: pd.DataFrame
+    associations: pd.DataFrame
+    programmes: Programmes
+    target_sets: pd.DataFrame | None
+    followed: Followed
+    score: NDArray[np.float32]
+    family: Family
+    detectable: dict[str, float]
+
+    @property
+    def cells(self) -> Cells:
+        """The cells that were fitted."""
+        return self.exposures[0].cells
+
+
+def _exposures(slides: Slides, settings: Settings, device: torch.device) -> list[Exposure]:
+    cells = Cells(slides, device, adjust=settings.adjust, discount=settings.discount)
+    return [Exposure(cells, scale) for scale in range(len(cells.kernels))]
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def fit(
+    slides: Slides,
+    candidates: Candidates,
+    target_sets: sparse.csr_array | None,
+    senders: Mapping[str, NDArray[np.float32]],
+    settings: Settings,
+    rng: np.random.Generator,
+    device: torch.device,
+) -> Fit:
+    """Run every stage that ``settings`` asks for."""
+    exposures, level = _exposures(slides, settings, device), settings.fdr or 0.0
+    cells, nothing = exposures[0].cells, np.zeros(0, np.intp)
+    family = Family.of(cells, candidates)
+    scanned = scan(
+        exposures, candidates if settings.moments else Candidates(nothing, candidates.targets, None, nothing)
+    )
+    programmes = Programmes.none(cells)
+    if settings.network:
+        programmes = find_programmes(exposures, candidates, torch_stream(rng, device), settings.penalty)
+    modules = module_edges(exposures, programmes, candidates) if settings.fdr else ()
+    edges = edge_tests.edges(exposures, scanned.hopeful, modules, candidates, family.edges)
+    called = edges[edges["qvalue"] <= level]
+    associations = _associations(scanned, called, family, cells.residual.shape[1])
+    associations = associations[associations["qvalue"] <= level][:MAX_ASSOCIATIONS]
+    followed = follow(
+        exposures, _worth_following(exposures, called, associations, scanned.uneven, family.edges), senders
+    )
+    error, counts = max(cells.n**-0.5, MIN_ERROR), {"edge": family.edges, "association": family.genes}
+    smallest = {name: float(detectable(error, level / under_dependence(max(n, 1)))) for name, n in counts.items()}
+    score = (
+        scanned.score if settings.moments else np.zeros((len(candidates.sources), len(candidates.targets)), np.float32)
+    )
+    sets = None if target_sets is None else against_target_sets(exposures, target_sets)
+    return Fit(exposures, edges, associations, programmes, sets, followed, score, family, smallest)
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def fit_pairs(
+    slides: Slides,
+    pairs: pd.DataFrame,
+    senders: Mapping[str, NDArray[np.float32]],
+    settings: Settings,
+    device: torch.device,
+) -> tuple[list[Exposure], pd.DataFrame, Followed]:
+    """Test named pairs, and follow each where it shows best: as an edge if that test passes, or is the better."""
+    exposures = _exposures(slides, settings, device)
+    table = named_pairs(exposures, pairs)
+    passes = table["as_edge"] & (table["qvalue"] <= (settings.fdr or 0))
+    best = pd.concat([table[passes], table]).drop_duplicates(KEYS[:2])
+    return exposures, table, follow(exposures, best, senders)
+
+
+def _associations(scanned: Scan, edges: pd.DataFrame, family: Family, n_genes: int) -> pd.DataFrame:
+    """Give Benjamini-Yekutieli q-values, to genes and to cell types apart. An edge is an association too."""
+    table = scanned.associations.drop_duplicates(KEYS[:3]).assign(qvalue=1.0)
+    for rows, n_tests in ((table["source"] < n_genes, family.genes), (table["source"] >= n_genes, family.cell_types)):
+        table.loc[rows, "qvalue"] = fdr_bh(chi_sf(table.loc[rows, "z"]), under_dependence(n_tests))
+    table = pd.concat([part for part in (table, edges[table.columns]) if len(part)] or [table])
+    table = edge_tests.best_rows(table.sort_values(["qvalue", "z"], ascending=[True, False], kind="stable"))
+    return table.reset_index(drop=True)
+
+
+def _worth_following(
+    exposures: list[Exposure], edges: pd.DataFrame, associations: pd.DataFrame, uneven: pd.DataFrame, n_tests: int
+) -> pd.DataFrame:
+    """Choose the edges, the best associations of other genes, and the pairs that differ most between samples."""
+    limit = max(FOLLOWED_VALUES // exposures[0].cells.n, N_FOLLOWED_UNEVEN)
+    others = associations.merge(edges[KEYS[:2]].drop_duplicates(), how="left", indicator=True)
+    others = others[others["_merge"] == "left_only"].drop_duplicates(KEYS[:2])[:N_FOLLOWED_ASSOCIATIONS]
+    uneven = uneven.drop_duplicates(KEYS[:2])[:N_FOLLOWED_UNEVEN]
+    uneven = uneven[chi_sf(uneven["z"]) * n_tests <= 1]
+    uneven = edge_tests.tested(exposures, uneven).assign(curved=False, as_edge=True, reason="uneven", qvalue=np.nan)
+    parts = [edges[:limit].assign(as_edge=True, reason="edge"), uneven]
+    parts.append(others.assign(curved=False, as_edge=False, reason="association"))
+    columns = [*KEYS, "weight", "qvalue", "curved", "as_edge", "reason"]
+    return pd.concat([part[columns] for part in parts if len(part)] or [parts[0][columns]]).drop_duplicates(KEYS[:3])

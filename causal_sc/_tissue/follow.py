@@ -1,0 +1,138 @@
+"""Chosen pairs in detail: cell by cell, by distance and by sending cell type. Getters and plots read only this."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from causal_sc._stats.regression import batch_residualize, gram_inverse, standardize
+from causal_sc._stats.robust import Spectrum, paired_variance
+from causal_sc._stats.testing import chi_sf, fdr_bh
+
+from .cells import MIN_RECEIVERS, POOLED
+from .edges import batches
+from .exposure import Given
+from .pairs import Pairs, adjusted, response_curve
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping
+
+    from numpy.typing import NDArray
+
+    from .exposure import Exposure
+
+DETAIL_VALUES = 2**21  # cells times pairs for which distances and senders are worked out
+MIN_DETAILED = 10
+
+
+@dataclass(frozen=True)
+class Followed:
+    """``exposure`` and ``response`` have a column for each row of ``pairs``, and NaN outside its receivers.
+
+    ``distances`` and ``senders`` cover the first pairs only, and name them by their row in ``pair``.
+    """
+
+    pairs: pd.DataFrame
+    exposure: NDArray[np.float32]
+    response: NDArray[np.float32]
+    distances: pd.DataFrame
+    senders: pd.DataFrame
+
+
+def follow(exposures: list[Exposure], pairs: pd.DataFrame, labels: Mapping[str, NDArray[np.float32]]) -> Followed:
+    """Describe ``pairs``. Those with ``as_edge`` are adjusted as edges are, the others as associations.
+
+    ``labels`` holds, for each way of telling senders apart, each cell's share in each type.
+    """
+    cells, pairs = exposures[0].cells, pairs.reset_index(drop=True)
+    values = np.full((2, cells.n, len(pairs)), np.nan, np.float32)
+    for as_edge, table in pairs.groupby("as_edge"):
+        for exposure, receiver, rows in batches(exposures, table):
+            columns = (_edge_columns if as_edge else _association_columns)(exposure, receiver, rows)
+            values[:, cells.rows_of(receiver), rows.index] = torch.stack(columns).cpu().numpy()
+    detailed = list(pairs[: max(DETAIL_VALUES // cells.n, MIN_DETAILED)].itertuples())
+    distances = [row for pair in detailed for row in _by_distance(exposures, pair)]
+    shares = {name: cells.tensor(mixture[cells.index]) for name, mixture in labels.items()}
+    of_genes = {
+        (pair.source, pair.target): pair for pair in reversed(detailed) if pair.source < cells.residual.shape[1]
+    }
+    senders = [
+        row
+        for name, share in shares.items()
+        for pair in of_genes.values()
+        for row in _by_sender(exposures[pair.scale], pair, name, share)
+    ]
+    return Followed(
+        pairs, values[0], values[1],
+        pd.DataFrame(distances, columns=["pair", "start", "stop", "weight", "se"]),
+        pd.DataFrame(senders, columns=["pair", "groupby", "sender", "receiver", "weight", "se", "qvalue"]),
+    )  # fmt: skip
+
+
+def _edge_columns(exposure: Exposure, receiver: int, rows: pd.DataFrame) -> tuple[Tensor, Tensor]:
+    pairs = Pairs.of_genes(exposure.cells, rows["source"], rows["target"])
+    found = adjusted(exposure, receiver, pairs, Given.STATES_AROUND)
+    return response_curve(found, exposure.cells.tensor(rows["curved"].to_numpy(bool)))
+
+
+def _association_columns(exposure: Exposure, receiver: int, rows: pd.DataFrame) -> tuple[Tensor, Tensor]:
+    cells, own = exposure.cells, exposure.cells.rows_of(receiver)
+    mean = exposure.adjust_all(exposure.mean(cells.columns(rows["source"]), own), receiver, Given.OWN)
+    return standardize(mean, 1e-9), standardize(cells.columns(rows["target"], own), 1e-9)
+
+
+def _slopes(x: Tensor, y: Tensor) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Regress ``y`` on all of ``x``, with rows along the curve. A column that is empty gets NaN.
+
+    The slopes are ``Z'y`` for ``Z = X (X'X)^-1``, so their variance is that of ``Z'e``.
+    """
+    x, y = x - x.mean(0), y - y.mean(0)
+    influence = x @ gram_inverse(x.T)
+    slopes = influence.T @ y
+    se = paired_variance(Spectrum.of(influence), Spectrum.of(y - x @ slopes)).sqrt()
+    slopes, se = torch.stack([slopes[:, 0], se]).masked_fill_(se == 0, torch.nan).cpu().numpy()
+    return slopes, se
+
+
+def _parts(exposure: Exposure, receiver: int, pair: Any, parts: Tensor) -> tuple[Tensor, Tensor]:
+    """Adjust parts of an exposure, and the sink, for the pair's covariates."""
+    cells, rows = exposure.cells, exposure.cells.rows_of(receiver)
+    given = Given.STATES_AROUND if pair.as_edge else Given.OWN
+    trend = exposure.region(cells.columns([pair.source]), rows) * bool(pair.as_edge)
+    x = exposure.adjust_all(torch.cat([parts, cells.columns([pair.target], rows), trend], 1), receiver, given)
+    x = cells.in_place_order(batch_residualize(x.T[None, :-1], x.T[None, -1:])[0].T, receiver)
+    return x[:, :-1], standardize(x[:, -1:], 1e-9)
+
+
+def _by_distance(exposures: list[Exposure], pair: Any) -> Iterator[tuple[Any, ...]]:
+    """Yield the effect of one cell in each shell between two ranges, in standard deviations of sink and source."""
+    cells, rows = exposures[0].cells, exposures[0].cells.rows_of(pair.receiver)
+    source = standardize(cells.columns([pair.source]), 1e-9)
+    sums = torch.cat([exposure.mean(source, rows) * exposure.n_neighbours for exposure in exposures], 1)
+    shells = sums - torch.nn.functional.pad(sums, (1, 0))[:, :-1]
+    limits = [0.0, *(exposure.distance(pair.receiver) for exposure in exposures)]
+    slopes = _slopes(*_parts(exposures[-1], pair.receiver, pair, shells))
+    yield from ((pair.Index, *row) for row in zip(limits, limits[1:], *slopes, strict=False))
+
+
+def _by_sender(exposure: Exposure, pair: Any, name: str, share: Tensor) -> Iterator[tuple[Any, ...]]:
+    """Yield, for each receiver type, the effect that the pair would have if all neighbours were of one type.
+
+    The exposure is split by the senders' types, and the sink is regressed on all parts together. So a type's effect
+    is per transcript, however common the type is.
+    """
+    cells = exposure.cells
+    x, y = _parts(exposure, POOLED, pair, exposure.mean(share * cells.columns([pair.source])))
+    kind, rows = cells.in_place_order(share.argmax(1), POOLED), []
+    for receiver in range(share.shape[1]):
+        if len(own := torch.nonzero(kind == receiver)[:, 0]) >= max(MIN_RECEIVERS // 4, 3 * share.shape[1]):
+            scale = x[own].sum(1).std().clamp_min(1e-9)
+            found = enumerate(zip(*_slopes(x[own] / scale, standardize(y[own], 1e-9)), strict=True))
+            rows += [(pair.Index, name, sender, receiver, weight, se) for sender, (weight, se) in found if se > 0]
+    qvalues = fdr_bh(chi_sf([weight / se for *_, weight, se in rows]), len(rows))
+    yield from ((*row, qvalue) for row, qvalue in zip(rows, qvalues, strict=True))

@@ -1,0 +1,108 @@
+"""Edges from a programme that passed the test of an edge on held-out cells, where single pairs are too weak.
+
+Each gene is tested against the sum of the other side. A source and a sink that both pass form an edge, if their own
+pair shows at least a trace.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from causal_sc._stats.regression import standardize
+from causal_sc._stats.robust import cross_variance
+from causal_sc._stats.testing import chi_sf, critical_z
+
+from . import direction
+from .edges import CONTENDER, tested
+from .exposure import Given
+from .moments import spectrum, z_of
+from .pairs import Pairs, evaluate
+from .programmes import Context, exposed
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from numpy.typing import NDArray
+
+    from causal_sc._stats.candidates import Candidates
+
+    from .cells import Cells
+    from .exposure import Exposure
+    from .programmes import Programmes
+
+N_ROUNDS = 3
+MAX_SIDE = 24
+MIN_SIDE = 3  # with fewer genes on a side, the sum is little more than a gene, whose pairs were tested already
+MEMBER_LEVEL = 0.05  # family-wise, for entering a sum
+TRACE_Z = 1.0
+
+
+def module_edges(exposures: list[Exposure], found: Programmes, candidates: Candidates) -> Iterator[pd.DataFrame]:
+    """Yield each such programme's pairs. Their q-value is the worst of the programme's and their two genes'."""
+    n_genes = len(candidates.sources) + len(candidates.targets)
+    for number, row in enumerate(found.table.itertuples()):
+        if (held_out := row.edge_pvalue * n_genes) > CONTENDER:
+            continue
+        context, cells = Context(exposures[row.scale], row.receiver), exposures[0].cells
+        g, f = found.sources[:, [number]], found.sinks[:, [number]]
+        (sources, g), (sinks, f) = sides = _members(context, candidates, g, f)
+        if min(len(sources), len(sinks)) < MIN_SIDE:
+            continue
+        as_source = torch.cat([cells.columns(sources), g.expand(-1, len(sinks))], 1)
+        as_sink = torch.cat([f.expand(-1, len(sources)), cells.columns(sinks)], 1)
+        evidence = evaluate(*context, Pairs.of_scores(cells, as_source, as_sink), states=(Given.STATES,))
+        by_gene = np.maximum(chi_sf(evidence.z) * n_genes, chi_sf(evidence.check))
+        qvalue = np.maximum(np.maximum.outer(*np.split(by_gene, [len(sources)])), held_out).ravel()
+        ends = [genes.ravel() for genes in np.meshgrid(*(side[0] for side in sides), indexing="ij")]
+        lean = direction.lean(*context, Pairs.of_scores(cells, g, f), Pairs.of_scores(cells, f, g))[0]
+        source, target = ends[::-1] if lean < 0 else ends
+        table = pd.DataFrame({"source": source, "target": target, "receiver": row.receiver, "scale": row.scale})
+        table = table.assign(qvalue=qvalue, directed=bool(lean))[
+            candidates.permits(source, target) & (qvalue <= CONTENDER)
+        ]
+        table = tested(exposures, table).merge(table)
+        yield table[(table["weight"].abs() > TRACE_Z * table["se"]) & (table["check"] > TRACE_Z)]
+
+
+def _members(
+    context: Context, candidates: Candidates, g: Tensor, f: Tensor
+) -> tuple[tuple[NDArray[np.intp], Tensor], tuple[NDArray[np.intp], Tensor]]:
+    """Choose sources and sinks in turn from all genes, on all cells. Give each side's genes and their signed sum."""
+    exposure, receiver = context
+    cells, rows = exposure.cells, exposure.cells.rows_of(receiver)
+    threshold = float(critical_z(MEMBER_LEVEL / (len(candidates.sources) + len(candidates.targets))))
+
+    def response(y: Tensor) -> Tensor:
+        return exposure.adjust_all(y[rows], receiver, Given.STATES)
+
+    def z(x: Tensor, y: Tensor) -> NDArray[np.float32]:
+        variance = cross_variance(spectrum(cells, x, receiver), spectrum(cells, y, receiver))
+        return z_of(x.T @ y, variance).flatten().cpu().numpy()
+
+    sinks = np.zeros(0, np.intp)
+    for _ in range(N_ROUNDS):
+        y = response(f)
+        by_source = [
+            z(exposed(context, cells.columns(run).contiguous()), y) for run in cells.blocks(candidates.sources)
+        ]
+        sources, g = _strongest(cells, candidates.sources, np.concatenate(by_source), sinks, threshold)
+        x = exposed(context, g)
+        by_sink = [z(x, response(cells.columns(run))) for run in cells.blocks(candidates.targets)]
+        sinks, f = _strongest(cells, candidates.targets, np.concatenate(by_sink), sources, threshold)
+    return (sources, g), (sinks, f)
+
+
+def _strongest(
+    cells: Cells, genes: NDArray[np.intp], z: NDArray[np.float32], taken: NDArray[np.intp], threshold: float
+) -> tuple[NDArray[np.intp], Tensor]:
+    size = np.abs(z) * ~np.isin(genes, taken)
+    best = np.argsort(-size, kind="stable")[: min((size > threshold).sum(), MAX_SIDE)]
+    # Equal weights, so that one strong pair does not make a programme of its partners' lookalikes.
+    return genes[best], standardize(
+        standardize(cells.columns(genes[best]), 1e-9) @ cells.tensor(np.sign(z[best, None]))
+    )

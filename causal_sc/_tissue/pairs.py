@@ -1,0 +1,190 @@
+"""The test of an edge: a sink answers to a source nearby, beyond the region, spill-over and shared cell states.
+
+The sink is regressed on a line and a bump in the source's mean over the range. Two regressions must both show the
+effect, with one sign, and the evidence is the smaller of the two:
+
+- *plain*: given the cell's own covariates, the neighbours' types, and the source's trend over the region. If each of
+  two genes leaves at most ``MAX_RATE`` of its transcripts among the k cells in range, the covariance across cells is
+  at most ``2 MAX_RATE / k`` times that within one cell. So much is discounted, as in mTE's second term.
+- *full*: also given the source in the cell itself, the sink in the neighbours, in the region and as spill-over, and the
+  hidden cell states. These can be held fixed in the neighbours or in the cell, and either cuts the path through them.
+  The first also takes the part of the source that follows a state, the second a response that moves many genes, so
+  both are tried, at half the level each.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from causal_sc._stats.curves import bump
+from causal_sc._stats.regression import batch_residualize, partial_out, slope, standardize
+from causal_sc._stats.robust import paired_variance
+from causal_sc._stats.testing import chi_sf, critical_z
+
+from . import spillover
+from .exposure import Given
+from .moments import floored, spectrum, z_of
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from numpy.typing import ArrayLike, NDArray
+
+    from .cells import Cells
+    from .exposure import Exposure
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Cells by pairs. ``source`` and ``sink`` are residuals; ``sent`` and ``level`` are the two before adjustment.
+
+    A response bends with what was sent. ``spilled`` is what of the sink could have come from the neighbours.
+    """
+
+    source: Tensor
+    sink: Tensor
+    sent: Tensor
+    level: Tensor
+    spilled: Tensor
+
+    @classmethod
+    def of_genes(cls, cells: Cells, sources: ArrayLike, sinks: ArrayLike) -> Pairs:
+        """Fetch pairs of genes."""
+        sent, level = cells.level(sources), cells.level(sinks)
+        return cls(cells.columns(sources), cells.columns(sinks), sent, level, spillover.from_neighbours(cells, level))
+
+    @classmethod
+    def of_scores(cls, cells: Cells, source: Tensor, sink: Tensor) -> Pairs:
+        """Treat sums of genes as genes."""
+        return cls(source, sink, source, sink, cells.contact(sink))
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """A receiver's cells by pairs, once adjusted. ``seen`` is the exposure before that, standardised in each type."""
+
+    seen: Tensor
+    line: Tensor
+    bend: Tensor
+    response: Tensor
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """For each pair: the partial correlation, its standard error, the z of the full and of the plain
+    regression, and whether the bend leads."""
+
+    weight: NDArray[np.float32]
+    se: NDArray[np.float32]
+    z: NDArray[np.float64]
+    check: NDArray[np.float32]
+    curved: NDArray[np.bool_]
+
+
+def adjusted(exposure: Exposure, receiver: int, pairs: Pairs, given: Given, rivals: Sequence[Tensor] = ()) -> Residuals:
+    """Give the residuals of the full regression or, without states, the plain one. ``rivals`` are further covariates."""
+    cells, parts = exposure.cells, []
+    rows, strata = cells.rows_of(receiver), cells.strata_of(receiver)
+    columns = [exposure.mean(pairs.sent, rows), exposure.mean(pairs.source, rows), pairs.sink[rows]]
+    columns.append(exposure.region(pairs.source, rows))
+    columns += [rival[rows] for rival in rivals]
+    if given > Given.TYPES and cells.adjust:
+        columns += [pairs.source[rows], pairs.spilled[rows], exposure.mean(pairs.sink, rows)]
+        columns += [exposure.region(pairs.sink, rows), exposure.region(bump(_seen(exposure, pairs.sent)), rows)]
+        columns.append(exposure.mean(_state_curve(cells, pairs.source, pairs.sent), rows))
+        if given == Given.STATES:
+            columns.append(_state_curve(cells, pairs.sink, pairs.level)[rows])
+    for stratum, x in zip(strata, torch.stack(columns, 1).split([len(s.group) for s in strata]), strict=True):
+        seen = standardize(x[:, 0], 1e-6)
+        x[:, 0] = bump(seen)
+        x = exposure.adjust(x.flatten(1), stratum, given).view(x.shape).permute(2, 1, 0).contiguous()
+        bend, line, response = batch_residualize(x[:, :3], x[:, 3:]).permute(1, 2, 0)
+        parts.append(torch.stack([seen, line, partial_out(bend, line), response]))
+    return Residuals(*torch.cat(parts, 1))
+
+
+def _seen(exposure: Exposure, sent: Tensor) -> Tensor:
+    return standardize(exposure.mean(sent), 1e-6)
+
+
+def _state_curve(cells: Cells, residual: Tensor, level: Tensor) -> Tensor:
+    """Square the level that a cell's annotation and states predict, since logged counts bend where they are low."""
+    return (level - residual + cells.states @ (cells.states.T @ residual) / cells.n).square()
+
+
+def evaluate(
+    exposure: Exposure,
+    receiver: int,
+    pairs: Pairs,
+    rivals: Sequence[Tensor] = (),
+    states: tuple[Given, ...] = (Given.STATES_AROUND, Given.STATES),
+) -> Evidence:
+    """Test pairs in one receiver. A pair passes as a line, or as a line and a bump, at half the level each."""
+    plain = adjusted(exposure, receiver, pairs, Given.TYPES, rivals)
+    z_plain = _correlate(exposure, receiver, plain, Given.TYPES)[2] * _beyond_spillover(
+        exposure, receiver, pairs, plain
+    )
+    fits = [
+        torch.stack(_correlate(exposure, receiver, adjusted(exposure, receiver, pairs, given, rivals), given))
+        for given in states
+    ]
+    agreeing = [(fit[2] * z_plain.sign()).clamp_min(0).norm(dim=0) for fit in fits]
+    r, se, z_full = torch.where(agreeing[0] >= agreeing[-1], fits[0], fits[-1]).cpu().numpy()
+    sign = z_plain.sign().cpu().numpy()
+    full = np.maximum(z_full * sign, 0)
+    p = 2 * len(states) * _line_or_bend(full)
+    # Where the p-value is too small to hold, z itself still ranks the pairs.
+    z = np.where(p > 1e-300, critical_z(p), np.hypot(*full))
+    curved = full[1] > np.maximum(full[0], critical_z(0.05))
+    # The plain regression is read along the mix of line and bend that the full one found.
+    check = (z_plain.abs().cpu().numpy() * full).sum(0) / np.maximum(np.hypot(*full), 1e-9)
+    weight = np.where(curved, np.copysign(np.hypot(*r), r[0]), r[0])
+    return Evidence(weight, np.where(curved, se[1], se[0]), z, check, curved)
+
+
+def _line_or_bend(z: NDArray[np.float32]) -> NDArray[np.float64]:
+    return np.minimum(chi_sf(z[0]), chi_sf(np.hypot(*z), 2))
+
+
+def _beyond_spillover(exposure: Exposure, receiver: int, pairs: Pairs, plain: Residuals) -> Tensor:
+    """Give the share of the plain effect that the genes' covariance within a cell cannot explain."""
+    cells, rows, product = exposure.cells, exposure.cells.rows_of(receiver), (plain.line * plain.response).mean(0)
+    together = pairs.source * pairs.sink * product.sign()
+    within = torch.maximum(together[rows].mean(0), together.mean(0)).clamp_min(0) * cells.discount
+    spilled = 2 * spillover.MAX_RATE / exposure.n_neighbours * within
+    line = (1 - spilled / product.abs().clamp_min(1e-12)).clamp_min(0)
+    # Spill-over bends a little too, but never more than it slopes.
+    size = plain.bend.square().mean(0).sqrt() / plain.line.square().mean(0).sqrt().clamp_min(1e-12)
+    bend = 1 - torch.minimum(spilled, product.abs()) * size / (plain.bend * plain.response).mean(0).abs().clamp_min(
+        1e-12
+    )
+    return torch.stack([line, bend.clamp_min(0)])
+
+
+def _correlate(exposure: Exposure, receiver: int, found: Residuals, given: Given) -> tuple[Tensor, Tensor, Tensor]:
+    """Give the partial correlations of the line and the bend, with their standard errors and z values."""
+    cells, y = exposure.cells, found.response
+    of_response, results = spectrum(cells, y, receiver), []
+    for x in (found.line, found.bend):
+        product, scale = (x * y).sum(0), x.square().sum(0) * y.square().sum(0)
+        variance = paired_variance(spectrum(cells, x, receiver), of_response) / exposure.dof_share(receiver, given)
+        variance = floored(variance, scale)
+        results.append(torch.stack([z_of(product, scale), z_of(variance.sqrt(), scale), z_of(product, variance)]))
+    r, se, z = torch.stack(results, 1)
+    return r, se, z
+
+
+def response_curve(found: Residuals, curved: Tensor) -> tuple[Tensor, Tensor]:
+    """Give the exposure and the response whose plot shows a pair's curve, both standardised.
+
+    A bend lies on the scale that the cell sees, so a curved pair gets back the trend that adjustment took.
+    """
+    seen = standardize(found.seen)
+    trend = slope(found.response, found.line) * (seen / slope(seen, found.line).clamp_min(1e-9) - found.line)
+    line = torch.where(curved, seen, standardize(found.line, 1e-9))
+    return line, standardize(found.response + torch.where(curved, trend, 0), 1e-9)

@@ -1,0 +1,216 @@
+"""Programmes in tissue: proposed and trained on two thirds of it, and confirmed on the rest.
+
+The held-out third lies in four large, unbroken pieces, so a programme must hold in another part of the tissue and not
+only in other cells of the same niches.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from causal_sc._geass.programmes import Problem, Trained, train
+from causal_sc._geass.seeds import Seed, distinct, find_seeds
+from causal_sc._stats.regression import orthonormal, partial_out, residualize, standardize
+from causal_sc._stats.robust import Spectrum, cross_variance
+from causal_sc._stats.testing import chi_sf, fdr_bh
+
+from . import spillover
+from .associations import associate
+from .cells import MIN_RECEIVERS, POOLED
+from .exposure import Given
+from .moments import z_of
+from .pairs import Pairs, evaluate
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from numpy.typing import NDArray
+
+    from causal_sc._stats.candidates import Candidates
+
+    from .cells import Cells
+    from .exposure import Exposure
+
+N_SEEDS = (4, 6)  # at contact and beyond it
+MAX_GENES = 1000
+TRAINING_CELLS = 10_000
+MIN_TRAINING_CELLS = 400  # in a rarer type, a search among so many genes finds mostly noise
+N_PIECES = 12
+MIDDLE = 2  # the range at which programmes are sought beyond contact
+COLUMNS = {"receiver": int, "scale": int, "weight": float, "se": float, "qvalue": float, "edge_pvalue": float}
+
+
+class Context(NamedTuple):
+    """A range and a receiver."""
+
+    exposure: Exposure
+    receiver: int
+
+
+@dataclass(frozen=True)
+class Programmes:
+    """One row of ``table`` for each proposed programme, best first, and one of ``members`` for each of its genes.
+
+    ``sinks`` and ``sources`` are the cells' standardised scores f and g. ``gate`` is each gene's open probability.
+    """
+
+    table: pd.DataFrame
+    members: pd.DataFrame
+    sinks: Tensor
+    sources: Tensor
+    gate: NDArray[np.float32]
+    trained: Trained | None
+
+    @classmethod
+    def none(cls, cells: Cells) -> Programmes:
+        """Stand in where no network is trained."""
+        table = pd.DataFrame({name: np.zeros(0, kind) for name, kind in COLUMNS.items()})
+        kinds = {"programme": int, "gene": int, "is_sink": bool, "weight": float}
+        members, empty = pd.DataFrame({name: np.zeros(0, kind) for name, kind in kinds.items()}), cells.residual[:, :0]
+        return cls(table, members, empty, empty, np.zeros(cells.residual.shape[1], np.float32), None)
+
+
+def held_out(cells: Cells) -> Tensor:
+    """Mark every third of ``N_PIECES`` equal stretches of the curve."""
+    return cells.tensor(cells.layout.rank * N_PIECES // cells.n % 3 == 1)
+
+
+def find_programmes(
+    exposures: list[Exposure], candidates: Candidates, stream: torch.Generator, penalty: float | None
+) -> Programmes:
+    """Propose, train and test. Programmes are sought at contact and at one middle range."""
+    cells, seeds = exposures[0].cells, []
+    for scale in sorted({0, min(MIDDLE, len(exposures) - 1)}):
+        contexts = [Context(exposures[scale], receiver) for receiver in cells.receivers]
+        seeds += distinct((seed for context in contexts for seed in _seeds(context, candidates)), N_SEEDS[scale > 0])
+    if not seeds:
+        return Programmes.none(cells)
+    inputs = [cells.columns(seed.genes) * _per_sd(cells, seed) for seed in seeds]
+    problems = [_problem(seed, x, candidates) for seed, x in zip(seeds, inputs, strict=True)]
+    trained = train(problems, stream, discount=cells.discount, penalty=penalty)
+    f, g = trained.embed(inputs)
+    gate, rows, members, scores = np.zeros(cells.residual.shape[1], np.float32), [], [], []
+    sides = torch.stack(trained.sides(), 1).cpu().numpy()
+    for at, (seed, p_open) in enumerate(zip(seeds, trained.network.gates.p_open().cpu().numpy(), strict=True)):
+        gate[seed.genes] = p_open[: len(seed.genes)]
+        sinks, sources = (seed.genes[side[: len(seed.genes)]] for side in sides[at])
+        sinks, sources = sinks[np.isin(sinks, candidates.targets)], sources[np.isin(sources, candidates.sources)]
+        if len(sinks) and len(sources):
+            row, genes, score = _confirm(seed.context, sources, sinks, g[:, [at]], f[:, [at]])
+            rows.append(row)
+            members.append(genes)
+            scores.append(score)
+    if not rows:
+        return replace(Programmes.none(cells), gate=gate, trained=trained)
+    table = pd.DataFrame(rows).sort_values("pvalue", kind="stable")
+    table["qvalue"] = fdr_bh(table.pop("pvalue").to_numpy(), len(seeds))
+    genes = pd.concat(
+        [members[at].assign(programme=number) for number, at in enumerate(table.index)], ignore_index=True
+    )
+    g, f = torch.stack([scores[at] for at in table.index], 2).unbind(1)
+    return Programmes(table.reset_index(drop=True), genes, f, g, gate, trained)
+
+
+def _training_rows(context: Context) -> Tensor:
+    """Give positions within the receiver's rows, along the curve. Many cells are thinned in runs."""
+    cells = context.exposure.cells
+    free = ~held_out(cells)[cells.rows_of(context.receiver)]
+    order = cells.in_place_order(torch.arange(len(free), device=cells.device), context.receiver)
+    order = order[free[order]]
+    return order[torch.arange(len(order), device=cells.device) * 32 % max(len(order), 1) < TRAINING_CELLS]
+
+
+def exposed(context: Context, x: Tensor) -> Tensor:
+    """Give the receivers' exposure to ``x`` as the test of an edge (at contact) or of an association sees it."""
+    exposure, receiver = context
+    rows = exposure.cells.rows_of(receiver)
+    mean = exposure.mean(x, rows)
+    if exposure.scale:
+        return exposure.adjust_all(exposure.beyond_contact(x, mean, rows), receiver, Given.TYPES)
+    return partial_out(*(exposure.adjust_all(v, receiver, Given.STATES) for v in (mean, exposure.region(x, rows))))
+
+
+def _seeds(context: Context, candidates: Candidates) -> Iterator[Seed[Context]]:
+    cells, rows, used = (
+        context.exposure.cells,
+        context.exposure.cells.rows_of(context.receiver),
+        _training_rows(context),
+    )
+    if len(used) < (MIN_RECEIVERS // 4 if context.receiver == POOLED else MIN_TRAINING_CELLS):
+        return
+    genes = np.union1d(candidates.sources, candidates.targets)
+    if len(genes) > MAX_GENES:
+        spread = cells.residual[rows][used].norm(dim=0).cpu().numpy()[genes]
+        genes = np.sort(genes[np.argsort(-spread, kind="stable")[:MAX_GENES]])
+    x = torch.cat([exposed(context, cells.columns(run).contiguous())[used] for run in cells.blocks(genes)], 1)
+    y, given = cells.columns(genes, rows), Given.TYPES if context.exposure.scale else Given.STATES
+    y = context.exposure.adjust_all(y, context.receiver, given)[used]
+    product = x.T @ y
+    if not context.exposure.scale and cells.discount:
+        spilled = 2 * spillover.MAX_RATE / context.exposure.n_neighbours * (y.T @ y)
+        product = product.sign() * (product.abs() - (product.sign() * spilled).clamp_min(0)).clamp_min(0)
+    z = z_of(product, cross_variance(Spectrum.of(x), Spectrum.of(y))) * cells.tensor(candidates.mask(genes, genes))
+    # What goes together in a cell: each hidden state's genes, and each gene's partners beyond the states.
+    states = orthonormal(standardize(cells.states[rows][used]))
+    y, rest = standardize(y, 1e-6), standardize(residualize(y, states), 1e-6)
+    together = torch.cat([standardize(cells.states[rows][used]).T @ y, rest.T @ rest]) / len(y) ** 0.5
+    yield from find_seeds(z, together, genes, context)
+
+
+def _per_sd(cells: Cells, seed: Seed[Context]) -> Tensor:
+    """Give the factors that standardise the sources over all cells, and the sinks over the receivers."""
+    spread = [
+        cells.columns(seed.sources).std(0),
+        cells.columns(seed.sinks, cells.rows_of(seed.context.receiver)).std(0),
+    ]
+    return 1 / torch.cat(spread).clamp_min(1e-6)
+
+
+def _problem(seed: Seed[Context], x: Tensor, candidates: Candidates) -> Problem:
+    cells, used = seed.context.exposure.cells, _training_rows(seed.context)
+    exposure = exposed(seed.context, x)[used] * cells.tensor(np.isin(seed.genes, candidates.sources))
+    here, is_sink = x[cells.rows_of(seed.context.receiver)][used], np.arange(len(seed.genes)) >= len(seed.sources)
+    return Problem(here, exposure, cells.tensor(seed.weights), cells.tensor(is_sink))
+
+
+def _confirm(
+    context: Context, sources: NDArray[np.intp], sinks: NDArray[np.intp], g: Tensor, f: Tensor
+) -> tuple[dict[str, Any], pd.DataFrame, Tensor]:
+    """Test a trained programme on the held-out cells, and each of its genes against the other side's score."""
+    exposure, receiver = context
+    cells, rows = exposure.cells, exposure.cells.rows_of(receiver)
+    g, f = (exposure.adjust_all(score, POOLED, Given.OWN) for score in (g, f))
+    g, f = standardize(g, 1e-9), f / f[rows].std().clamp_min(1e-9)
+    loadings = torch.cat([standardize(cells.columns(sources), 1e-9).T @ g / cells.n, _loadings(cells, sinks, f, rows)])[
+        :, 0
+    ]
+    # Most sinks rise with f, and f rises with g in the training cells.
+    up, unseen = 1 if loadings[len(sources) :].sum() >= 0 else -1, held_out(cells)[:, None]
+    f, seen = up * f, exposed(context, g)
+    along = 1 if (seen * (f * ~unseen)[rows]).sum() >= 0 else -1
+    g, loadings = along * g, loadings * cells.tensor(np.repeat(np.float32([along, up]), [len(sources), len(sinks)]))
+
+    pairs, dilution = Pairs.of_scores(cells, g, f * unseen), float(unseen[rows].float().mean().clamp_min(1e-9)) ** 0.5
+    edge = evaluate(exposure, receiver, pairs)
+    weight, se, z = edge.weight[0], edge.se[0], min(edge.z[0], edge.check[0])
+    edge_pvalue = chi_sf(z) if weight > 0 or edge.curved[0] else 1.0
+    if exposure.scale:
+        found = associate(exposure, receiver, g, exposure.mean(g, rows), pairs.sink[rows])
+        weight, se, z = float(found.weight), float(found.se), float(found.z * (found.weight > 0))
+    row = {
+        "receiver": receiver, "scale": exposure.scale, "weight": weight / dilution, "se": se / dilution,
+        "pvalue": float((chi_sf(z) / 2 if z else 1) if exposure.scale else edge_pvalue), "edge_pvalue": float(edge_pvalue),
+    }  # fmt: skip
+    genes = np.concatenate([sources, sinks])
+    members = pd.DataFrame({"gene": genes, "is_sink": np.isin(genes, sinks), "weight": loadings.cpu().numpy()})
+    return row, members, torch.cat([g, f], 1)
+
+
+def _loadings(cells: Cells, genes: NDArray[np.intp], score: Tensor, rows: slice) -> Tensor:
+    return standardize(cells.columns(genes, rows), 1e-9).T @ score[rows] / len(score[rows])

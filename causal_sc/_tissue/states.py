@@ -1,0 +1,47 @@
+"""Hidden cell states: what many genes share and no annotation explains."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from causal_sc._stats.regression import leading_axes, orthonormal, residualize, standardize
+
+from .kernels import SIZES
+
+if TYPE_CHECKING:
+    from .cells import Cells
+
+MAX_COMPONENTS = 12
+SAMPLE_CELLS = 20_000
+MIN_CARRIERS = 5  # a component that fewer genes carry may be an interaction
+
+
+def hidden_states(cells: Cells) -> Tensor:
+    """Give each cell's scores on the principal components of single cells, and then on those of blocks of cells.
+
+    The second kind are smooth fields that are too faint to see in one cell, but that a mean over many cells shows.
+    """
+    sample = cells.residual[cells.along[:: cells.n // SAMPLE_CELLS + 1]]
+    states = cells.residual @ _components(sample)
+    size = SIZES[-2]
+    blocks = cells.along[: cells.n // size * size].view(-1, size)
+    if len(blocks) > 4 * MAX_COMPONENTS:
+        means = torch.nn.functional.embedding_bag(blocks, cells.residual)
+        known = orthonormal(states[blocks].mean(1))
+        states = torch.cat([states, cells.residual @ _components(residualize(means, known))], 1)
+    return orthonormal(standardize(states)) * cells.n**0.5
+
+
+def _components(x: Tensor) -> Tensor:
+    """Give the genes' weights in the components that many genes carry and that stand out of the noise.
+
+    The edge of the noise is ``(1 + sqrt(p / n))^2`` (Marchenko and Pastur 1967).
+    """
+    spread, (n, p) = x.square().mean(0).sqrt(), x.shape
+    x = standardize(x, 1e-6)
+    values, axes = leading_axes(x.T @ x / n, max(min(MAX_COMPONENTS, p // MIN_CARRIERS), 1))
+    kept = (1 / axes.pow(4).sum(0) >= MIN_CARRIERS) & (values > (1 + (p / n) ** 0.5) ** 2)
+    return axes[:, kept] / spread.clamp_min(1e-6)[:, None]
