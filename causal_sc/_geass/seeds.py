@@ -6,7 +6,7 @@ Here each start is a sparse singular pair, found by truncated power iteration (Y
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
@@ -77,11 +77,14 @@ def find_seeds(z: Tensor, together: Tensor, genes: NDArray[np.intp], context: Co
 def distinct(seeds: Iterable[Seed[Context]], count: int) -> list[Seed[Context]]:
     """Take the strongest seeds that are mostly new, each without the genes of those before it."""
     chosen: list[Seed[Context]] = []
+    taken: set[int] = set()
     for seed in sorted(seeds, key=lambda seed: -seed.strength):
-        new = ~np.isin(seed.genes, [gene for earlier in chosen for gene in earlier.genes])
-        sides, energy = np.split(new, [len(seed.sources)]), np.split(seed.weights**2 * new, [len(seed.sources)])
-        if len(chosen) < count and min(side.sum() for side in energy) > 0.5:
-            chosen.append(
-                Seed(seed.context, seed.strength, seed.sources[sides[0]], seed.sinks[sides[1]], seed.weights[new])
-            )
+        new, split = np.array([gene not in taken for gene in seed.genes.tolist()]), len(seed.sources)
+        energy = seed.weights**2 * new
+        if min(energy[:split].sum(), energy[split:].sum()) > 0.5:
+            sides = {"sources": seed.sources[new[:split]], "sinks": seed.sinks[new[split:]]}
+            chosen.append(replace(seed, weights=seed.weights[new], **sides))
+            taken.update(seed.genes.tolist())
+        if len(chosen) == count:
+            break
     return chosen

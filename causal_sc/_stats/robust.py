@@ -32,12 +32,13 @@ class Spectrum:
         """Transform the columns of ``x``. A row without a partner is paired with zero."""
         contrasts, levels, first = x.new_empty((len(x) + len(x).bit_length() + 1, x.shape[1])), [], 0
         while True:
-            if len(x) % 2:
-                x = torch.nn.functional.pad(x, (0, 0, 0, 1))
-            level = contrasts[first : first + len(x) // 2]
-            torch.sub(x[0::2], x[1::2], out=level).square_().mul_(0.5 ** (len(levels) + 1))
-            x, first = x[0::2] + x[1::2], first + len(level)
-            levels.append(level.sum(0) / len(level) ** 0.5)
+            pairs, odd = divmod(len(x), 2)
+            level, sums = contrasts[first : first + pairs + odd], x.new_empty((pairs + odd, x.shape[1]))
+            torch.sub(x[0 : 2 * pairs : 2], x[1::2], out=level[:pairs])
+            torch.add(x[0 : 2 * pairs : 2], x[1::2], out=sums[:pairs])
+            level[pairs:] = sums[pairs:] = x[2 * pairs :]
+            levels.append(level.square_().mul_(0.5 ** (len(levels) + 1)).sum(0) / len(level) ** 0.5)
+            x, first = sums, first + len(level)
             if len(x) == 1:
                 contrasts[first] = x[0].square() * 0.5 ** len(levels)
                 return cls(contrasts[: first + 1], torch.stack([*levels, contrasts[first]]))

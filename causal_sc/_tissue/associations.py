@@ -28,7 +28,7 @@ from causal_sc._stats.robust import cross_variance
 from causal_sc._stats.testing import critical_z
 
 from . import spillover
-from .cells import POOLED
+from .cells import POOLED, take_columns
 from .exposure import Given
 from .moments import floored, passing, spectrum, z_of
 
@@ -101,10 +101,10 @@ def scan(
     for receiver, screened in sinks.screen(exposure, Given.OWN, exposure.adjust_all(mean, POOLED, Given.OWN)):
         (own, columns), rows = passing(screened * allowed, threshold), cells.rows_of(receiver)
         at = cells.tensor(own)
-        source, seen = cells.columns(sources[own]), mean[rows].index_select(1, at)
+        source, seen = cells.columns(sources[own]), take_columns(mean[rows], at)
         for run in cells.blocks(columns):
             targets = sinks.genes[run]
-            spilled = spillover.from_types(cells, targets)[rows] if are_types else None
+            spilled = spillover.from_types(cells, targets, receiver) if are_types else None
             found = associate(exposure, receiver, source, seen, cells.columns(targets, rows), spilled)
             i, j = torch.nonzero(found.z * found.checked * allowed[at][:, cells.tensor(run)] > threshold).T
             yield pd.DataFrame({

@@ -15,7 +15,6 @@ from causal_sc._operator import Operator
 from causal_sc._stats.regression import orthonormal, standardize
 
 from .kernels import kernels
-from .layout import locate
 from .states import hidden_states
 
 if TYPE_CHECKING:
@@ -23,15 +22,17 @@ if TYPE_CHECKING:
 
     from numpy.typing import ArrayLike, NDArray
 
+    from causal_sc._geass.settings import Settings
     from causal_sc._matrix import Block, Matrix
 
     from .layout import Layout
 
 MAX_VALUES = 2**29
-N_PATCHES = 64
+PATCH_CELLS = 2500
 BLOCK_VALUES = 2**24
 MIN_RECEIVERS = 200
 MIN_DOF = 20
+LARGEST_LOG = 25  # larger values are on some other scale
 DEPTH_GENES = 20  # in a smaller panel, the number of detected genes is little more than the genes under test
 POOLED = -1
 
@@ -59,7 +60,8 @@ class Stratum:
     """A run of cells that is adjusted by itself: one receiver type, or all that are too rare to be one.
 
     ``group`` codes type and slide. ``basis`` spans the cells' own covariates, centred in those groups, and
-    ``coefficients`` and ``means`` are what the genes lost to both.
+    ``coefficients`` and ``means`` are what the genes lost to both. ``unfilled`` is each group's mean of
+    ``exp(-level)``, which sets how far a stray count moves a gene.
     """
 
     receiver: int
@@ -69,23 +71,25 @@ class Stratum:
     basis: Tensor
     coefficients: Tensor
     means: Tensor
+    unfilled: Tensor
 
     def centre(self, x: Tensor) -> Tensor:
         """Subtract each group's mean."""
-        return x - (x.mean(0) if len(self.means) == 1 else self.group_mean(x)[self.group])
+        if len(self.means) == 1:
+            return x - x.mean(0)
+        return self.group_mean(x).neg_().index_select(0, self.group).add_(x)
 
 
 class Cells:
     """A tissue on the device. Rows are sorted by stratum, then by slide and place; ``index`` gives their origin.
 
-    ``residual`` is each gene's logged level without cell type, slide, depth and covariates. Beyond ``MAX_VALUES``,
+    ``residual`` is each gene's logged level without cell type, slide, depth and covariates. Beyond ``limit`` cells,
     evenly spread patches stand for the whole.
     """
 
-    def __init__(self, slides: Slides, device: torch.device, *, adjust: bool = True, discount: bool = True) -> None:
-        self.device, self.adjust, self.discount = device, adjust, discount
-        layout = locate(slides.graph, slides.coordinates, slides.sample)
-        chosen = _patches(layout, MAX_VALUES // slides.matrix.shape[1])
+    def __init__(self, slides: Slides, layout: Layout, limit: int, settings: Settings, device: torch.device) -> None:
+        self.device, self.adjust, self.discount = device, settings.adjust, settings.discount
+        chosen = _patches(layout, min(limit, MAX_VALUES // slides.matrix.shape[1]))
         sizes = np.bincount(slides.cell_type[chosen])
         is_receiver = (sizes >= MIN_RECEIVERS) & (np.count_nonzero(sizes) > 1)
         receiver = np.where(is_receiver, np.arange(len(sizes)), POOLED)[slides.cell_type[chosen]]
@@ -96,9 +100,10 @@ class Cells:
         self.kernels = kernels(self.layout)
         self.mixture, self.design = self.tensor(slides.mixture[self.index]), self.tensor(slides.design[self.index])
         self.residual = self._read(slides.matrix.subset(chosen), np.argsort(order))
-        self.is_logged = bool(self.residual.amin() >= 0)
+        self.is_logged = bool((self.residual.amin() >= 0) & (self.residual.amax() <= LARGEST_LOG))
         self.size = self._size_factors(None if slides.depth is None else slides.depth[self.index])
         self.total = self.blockwise_sum(lambda level: level.expm1()) if self.is_logged else None
+        self.profiles = self._profiles()
 
         pieces = np.where(np.bincount(self.layout.piece) >= MIN_RECEIVERS, np.arange(self.layout.piece.max() + 1), -1)
         labels = np.column_stack([slides.cell_type[self.index], self.sample, pieces[self.layout.piece]])
@@ -131,8 +136,8 @@ class Cells:
         """Give these genes' residuals. Numbers past the last gene stand for the cell types, and give their shares."""
         at, p = np.asarray(genes), self.residual.shape[1]
         if len(at) and at[-1] < p and (np.diff(at) == 1).all():
-            return self.residual[rows, at[0] : at[-1] + 1]
-        values = self.residual[rows].index_select(1, self.tensor(np.minimum(at, p - 1)))
+            return self.residual[rows, at[0] : at[-1] + 1]  # a view, which callers must not write to
+        values = take_columns(self.residual[rows], self.tensor(np.minimum(at, p - 1).astype(np.int64)))
         if (types := at >= p).any():
             values[:, self.tensor(types)] = self.mixture[rows][:, self.tensor(at[types] - p)]
         return values
@@ -190,6 +195,14 @@ class Cells:
             size = self.residual.new_ones((self.n, 1))
         return size / size.median()
 
+    def _profiles(self) -> Tensor:
+        """Give each type's mean level of each gene, unlogged and weighted by depth."""
+        amount, step = self.mixture * self.size, BLOCK_VALUES // self.residual.shape[1] + 1
+        sums = self.residual.new_zeros((amount.shape[1], self.residual.shape[1]))
+        for weights, level in zip(amount.split(step), self.residual.split(step), strict=True) if len(sums) else ():
+            sums += weights.T @ (level.expm1() if self.is_logged else level)
+        return sums / amount.sum(0).clamp_min(1e-12)[:, None]
+
     def _own_covariates(self) -> Tensor:
         """Collect covariates, shares of types, a cubic in log depth, and the depth that can spill in."""
         columns = [self.design, self.mixture]
@@ -205,14 +218,19 @@ class Cells:
         members = sparse.csr_array((np.ones(len(codes), bool), (codes, np.arange(len(codes)))))
         group, mean, level = self.tensor(codes), Operator(members, self.device, average=True), self.residual[rows]
         basis = orthonormal(standardize(own[rows] - mean(own[rows])[group]))
-        means = mean(level)
+        means, unfilled = mean(level), torch.cat([mean(part.neg().exp_()) for part in level.split(64, 1)], 1)
         for part, codes_of_part in zip(level.split(2**14), group.split(2**14), strict=True):
             part -= means[codes_of_part]
         coefficients = basis.T @ level
         level.addmm_(basis, coefficients, alpha=-1)
         # What rounding leaves of a gene that is constant here must not be scaled up into data.
         level *= level.norm(dim=0) > 1e-4 * len(level) ** 0.5 * means.abs().amax(0)
-        return Stratum(receiver, rows, group, mean, basis, coefficients, means)
+        return Stratum(receiver, rows, group, mean, basis, coefficients, means, unfilled)
+
+
+def take_columns(x: Tensor, at: Tensor) -> Tensor:
+    """Copy columns, which on the CPU is faster than ``index_select``."""
+    return x.gather(1, at.expand(len(x), -1))
 
 
 def _with_rows(block: Block, rows: slice) -> tuple[slice, Block]:
@@ -221,5 +239,5 @@ def _with_rows(block: Block, rows: slice) -> tuple[slice, Block]:
 
 def _patches(layout: Layout, limit: int) -> NDArray[np.intp]:
     """Choose at most ``limit`` cells, in compact patches spread evenly over all slides."""
-    n = len(layout.rank)
-    return np.flatnonzero(layout.rank * N_PATCHES % n < limit) if n > limit else np.arange(n)
+    n, n_patches = len(layout.rank), max(limit // PATCH_CELLS, int(layout.piece.max()) + 1)
+    return np.flatnonzero(layout.rank * min(n_patches, limit // MIN_RECEIVERS + 1) % n < limit)

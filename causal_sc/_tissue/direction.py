@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from causal_sc._stats.curves import bump
-from causal_sc._stats.regression import batch_residualize, partial_out, standardize
+from causal_sc._stats.regression import batch_residualize, partial_out, slope, standardize
 from causal_sc._stats.robust import paired_variance
 
 from .cells import POOLED
@@ -63,13 +63,16 @@ def _z(exposure: Exposure, receiver: int, x: Tensor, y: Tensor) -> Tensor:
 def _curvature(exposure: Exposure, receiver: int, pairs: Pairs) -> Tensor:
     """Give the joint z of an even and an odd bend in the mean, given the mean of those bends in single neighbours.
 
-    Skewed counts bend the backward regression too, but only through each neighbour by itself.
+    Skewed counts bend the backward regression too, but mostly through each neighbour by itself. What is left is of
+    the order of ``r^2`` times the line's z, for a line of correlation r, and is subtracted.
     """
     rows, sent = exposure.cells.rows_of(receiver), standardize(pairs.sent, 1e-6)
     seen = standardize(exposure.mean(sent, rows), 1e-6)
     given = [exposure.mean(x, rows) for x in (pairs.source, sent, sent**2, sent**3)]
     even, odd, y = _residuals(exposure, receiver, [bump(seen), seen * bump(seen), pairs.sink[rows]], given)
-    return torch.hypot(_z(exposure, receiver, even, y), _z(exposure, receiver, partial_out(odd, even), y))
+    bends = torch.hypot(_z(exposure, receiver, even, y), _z(exposure, receiver, partial_out(odd, even), y))
+    line, sink = _residuals(exposure, receiver, [given[0], pairs.sink[rows]], [torch.ones_like(seen)])
+    return (bends - (slope(sink, line) * slope(line, sink)) * _z(exposure, receiver, line, sink).abs()).clamp_min(0)
 
 
 def _misfit(exposure: Exposure, receiver: int, pairs: Pairs) -> Tensor:

@@ -94,7 +94,7 @@ def edges(
         module = module[~_couples(module).isin(_couples(standing[standing["qvalue"] <= module["qvalue"].min()]))]
         left = _explain_away(exposures, module, list(standing.itertuples(index=False)), among_themselves=False)
         # What a rival takes half of was the rival's.
-        module = module[left["check"].to_numpy() > module["check"].to_numpy() / 2].assign(by_module=True)
+        module = module[left["z"].to_numpy() >= module["z"].to_numpy() / 2].assign(by_module=True)
         table = (
             pd.concat([table, module[table.columns]])
             if len(module) and len(table)

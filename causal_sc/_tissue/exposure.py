@@ -12,7 +12,7 @@ from scipy import sparse
 from torch import Tensor
 
 from causal_sc._operator import Operator
-from causal_sc._stats.regression import extend, residualize, standardize
+from causal_sc._stats.regression import extend, standardize
 
 from .kernels import region_weights
 
@@ -58,11 +58,11 @@ class Exposure:
 
     def region(self, x: Tensor, rows: slice = slice(None)) -> Tensor:
         """Give the smooth trend of ``x`` over several times the range."""
-        return self._spread(self._pool(x), rows) * self.cells.adjust
+        return self._spread(self._pool(x) * self.cells.adjust, rows)
 
     def beyond_contact(self, x: Tensor, mean: Tensor, rows: slice = slice(None)) -> Tensor:
         """Take the touching cells, from which transcripts spill over, out of the ``mean`` of ``x``."""
-        return torch.addcmul(mean, self._inner(x, rows), self._inner_share[rows], value=-1)
+        return self._inner(x, rows).mul_(-self._inner_share[rows]).add_(mean)
 
     def overlap(self, x: Tensor) -> Tensor:
         """Average ``x`` over the other cells, each by how many neighbours it shares: ``W W'`` without its diagonal."""
@@ -80,7 +80,8 @@ class Exposure:
 
     def adjust(self, x: Tensor, stratum: Stratum, given: Given) -> Tensor:
         """Remove type, slide and covariates from a stratum's rows."""
-        return residualize(stratum.centre(x), self.basis(stratum, given))
+        x, basis = stratum.centre(x), self.basis(stratum, given)
+        return x.addmm_(basis, basis.T @ x, alpha=-1)
 
     def adjust_all(self, x: Tensor, receiver: int, given: Given) -> Tensor:
         """Remove them from a receiver's rows, stratum by stratum."""

@@ -14,12 +14,13 @@ from causal_sc._stats.candidates import Candidates
 from causal_sc._stats.testing import chi_sf, detectable, fdr_bh, under_dependence
 
 from . import edges as edge_tests
-from .cells import Cells, Slides
+from .cells import MIN_RECEIVERS, Cells, Slides
 from .exposure import Exposure
 from .follow import Followed, follow
+from .layout import Layout, locate
 from .modules import module_edges
 from .moments import MIN_ERROR
-from .named import named_pairs, against_target_sets
+from .named import against_target_sets, named_pairs
 from .programmes import Programmes, find_programmes
 from .scan import KEYS, Family, Scan, scan
 
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 
     from causal_sc._geass.settings import Settings
 
+#: Patches of this many cells are tested. With ``MIN_ERROR``, a receiver's error stops falling at 10,000 cells.
+TESTED_CELLS, TESTED_PER_TYPE = 20_000, 10_000
 FOLLOWED_VALUES = 25_000_000
 N_FOLLOWED_ASSOCIATIONS = 10
 N_FOLLOWED_UNEVEN = 30
@@ -41,7 +44,8 @@ MAX_ASSOCIATIONS = 1_000_000
 class Fit:
     """A whole result. Tables number genes, receivers and ranges; arrays of cells are in the order of ``cells``.
 
-    ``score`` is sources by targets. ``detectable`` is the smallest pooled effect that would have been found.
+    ``score`` is sources by targets. ``detectable`` is the smallest pooled effect that would have been found, in
+    the ``n_tested`` cells.
     """
 
     exposures: list[Exposure]
@@ -53,15 +57,16 @@ class Fit:
     score: NDArray[np.float32]
     family: Family
     detectable: dict[str, float]
+    n_tested: int
 
     @property
     def cells(self) -> Cells:
-        """The cells that were fitted."""
+        """The cells that have scores."""
         return self.exposures[0].cells
 
 
-def _exposures(slides: Slides, settings: Settings, device: torch.device) -> list[Exposure]:
-    cells = Cells(slides, device, adjust=settings.adjust, discount=settings.discount)
+def _exposures(slides: Slides, layout: Layout, limit: int, settings: Settings, device: torch.device) -> list[Exposure]:
+    cells = Cells(slides, layout, limit, settings, device)
     return [Exposure(cells, scale) for scale in range(len(cells.kernels))]
 
 
@@ -77,7 +82,9 @@ def fit(
     device: torch.device,
 ) -> Fit:
     """Run every stage that ``settings`` asks for."""
-    exposures, level = _exposures(slides, settings, device), settings.fdr or 0.0
+    layout, level = locate(slides.graph, slides.coordinates, slides.sample), settings.fdr or 0.0
+    n_types = int((np.bincount(slides.cell_type) >= MIN_RECEIVERS).sum())
+    exposures = _exposures(slides, layout, TESTED_CELLS + TESTED_PER_TYPE * n_types, settings, device)
     cells, nothing = exposures[0].cells, np.zeros(0, np.intp)
     family = Family.of(cells, candidates)
     scanned = scan(
@@ -91,16 +98,18 @@ def fit(
     called = edges[edges["qvalue"] <= level]
     associations = _associations(scanned, called, family, cells.residual.shape[1])
     associations = associations[associations["qvalue"] <= level][:MAX_ASSOCIATIONS]
-    followed = follow(
-        exposures, _worth_following(exposures, called, associations, scanned.uneven, family.edges), senders
-    )
+    sets = None if target_sets is None else against_target_sets(exposures, target_sets)
+    chosen = _worth_following(exposures, called, associations, scanned.uneven, family.edges, len(layout.rank))
+    if cells.n < len(layout.rank):
+        exposures = _exposures(slides, layout, len(layout.rank), settings, device)[: len(exposures)]
+        programmes = programmes.scored_in(exposures)
+    followed = follow(exposures, chosen, senders)
     error, counts = max(cells.n**-0.5, MIN_ERROR), {"edge": family.edges, "association": family.genes}
     smallest = {name: float(detectable(error, level / under_dependence(max(n, 1)))) for name, n in counts.items()}
     score = (
         scanned.score if settings.moments else np.zeros((len(candidates.sources), len(candidates.targets)), np.float32)
     )
-    sets = None if target_sets is None else against_target_sets(exposures, target_sets)
-    return Fit(exposures, edges, associations, programmes, sets, followed, score, family, smallest)
+    return Fit(exposures, edges, associations, programmes, sets, followed, score, family, smallest, cells.n)
 
 
 @torch.inference_mode(False)
@@ -113,7 +122,8 @@ def fit_pairs(
     device: torch.device,
 ) -> tuple[list[Exposure], pd.DataFrame, Followed]:
     """Test named pairs, and follow each where it shows best: as an edge if that test passes, or is the better."""
-    exposures = _exposures(slides, settings, device)
+    layout = locate(slides.graph, slides.coordinates, slides.sample)
+    exposures = _exposures(slides, layout, len(layout.rank), settings, device)
     table = named_pairs(exposures, pairs)
     passes = table["as_edge"] & (table["qvalue"] <= (settings.fdr or 0))
     best = pd.concat([table[passes], table]).drop_duplicates(KEYS[:2])
@@ -131,10 +141,15 @@ def _associations(scanned: Scan, edges: pd.DataFrame, family: Family, n_genes: i
 
 
 def _worth_following(
-    exposures: list[Exposure], edges: pd.DataFrame, associations: pd.DataFrame, uneven: pd.DataFrame, n_tests: int
+    exposures: list[Exposure],
+    edges: pd.DataFrame,
+    associations: pd.DataFrame,
+    uneven: pd.DataFrame,
+    n_tests: int,
+    n_cells: int,
 ) -> pd.DataFrame:
     """Choose the edges, the best associations of other genes, and the pairs that differ most between samples."""
-    limit = max(FOLLOWED_VALUES // exposures[0].cells.n, N_FOLLOWED_UNEVEN)
+    limit = max(FOLLOWED_VALUES // n_cells, N_FOLLOWED_UNEVEN)
     others = associations.merge(edges[KEYS[:2]].drop_duplicates(), how="left", indicator=True)
     others = others[others["_merge"] == "left_only"].drop_duplicates(KEYS[:2])[:N_FOLLOWED_ASSOCIATIONS]
     uneven = uneven.drop_duplicates(KEYS[:2])[:N_FOLLOWED_UNEVEN]

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from causal_sc._stats.regression import standardize
 from causal_sc._stats.robust import cross_variance
-from causal_sc._stats.testing import chi_sf, critical_z
+from causal_sc._stats.testing import chi_sf, critical_z, under_dependence
 
 from . import direction
 from .edges import CONTENDER, tested
@@ -56,17 +56,19 @@ def module_edges(exposures: list[Exposure], found: Programmes, candidates: Candi
         as_source = torch.cat([cells.columns(sources), g.expand(-1, len(sinks))], 1)
         as_sink = torch.cat([f.expand(-1, len(sources)), cells.columns(sinks)], 1)
         evidence = evaluate(*context, Pairs.of_scores(cells, as_source, as_sink), states=(Given.STATES,))
-        by_gene = np.maximum(chi_sf(evidence.z) * n_genes, chi_sf(evidence.check))
+        by_gene = chi_sf(evidence.z) * under_dependence(n_genes)
         qvalue = np.maximum(np.maximum.outer(*np.split(by_gene, [len(sources)])), held_out).ravel()
         ends = [genes.ravel() for genes in np.meshgrid(*(side[0] for side in sides), indexing="ij")]
         lean = direction.lean(*context, Pairs.of_scores(cells, g, f), Pairs.of_scores(cells, f, g))[0]
         source, target = ends[::-1] if lean < 0 else ends
         table = pd.DataFrame({"source": source, "target": target, "receiver": row.receiver, "scale": row.scale})
-        table = table.assign(qvalue=qvalue, directed=bool(lean))[
-            candidates.permits(source, target) & (qvalue <= CONTENDER)
-        ]
-        table = tested(exposures, table).merge(table)
-        yield table[(table["weight"].abs() > TRACE_Z * table["se"]) & (table["check"] > TRACE_Z)]
+        sign = np.multiply.outer(*np.split(np.sign(evidence.weight), [len(sources)])).ravel()
+        table = table.assign(qvalue=qvalue, directed=bool(lean), sign=sign)
+        table = tested(exposures, table[candidates.permits(source, target) & (qvalue <= CONTENDER)]).merge(table)
+        # Unrelated pairs would also pass as a sum, so a gene must show a trace with most of the other side.
+        z = table.pop("sign") * table["weight"] / table["se"]
+        typical = np.minimum(*(z.groupby(table[end]).transform("median") for end in ("source", "target")))
+        yield table[(z > TRACE_Z) & (typical > TRACE_Z)]
 
 
 def _members(
@@ -91,9 +93,13 @@ def _members(
             z(exposed(context, cells.columns(run).contiguous()), y) for run in cells.blocks(candidates.sources)
         ]
         sources, g = _strongest(cells, candidates.sources, np.concatenate(by_source), sinks, threshold)
+        if len(sources) < MIN_SIDE and len(sinks):
+            break
         x = exposed(context, g)
         by_sink = [z(x, response(cells.columns(run))) for run in cells.blocks(candidates.targets)]
-        sinks, f = _strongest(cells, candidates.targets, np.concatenate(by_sink), sources, threshold)
+        before, (sinks, f) = sinks, _strongest(cells, candidates.targets, np.concatenate(by_sink), sources, threshold)
+        if set(before) == set(sinks):
+            break
     return (sources, g), (sinks, f)
 
 

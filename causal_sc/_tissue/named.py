@@ -37,7 +37,9 @@ def named_pairs(exposures: list[Exposure], pairs: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for row in table[table["scale"] > 0].itertuples(index=False):
         exposure, own, source = exposures[row.scale], cells.rows_of(row.receiver), cells.columns([row.source])
-        spilled = spillover.from_types(cells, [row.target])[own] if row.source >= cells.residual.shape[1] else None
+        spilled = (
+            spillover.from_types(cells, [row.target], row.receiver) if row.source >= cells.residual.shape[1] else None
+        )
         found = associate(
             exposure, row.receiver, source, exposure.mean(source, own), cells.columns([row.target], own), spilled
         )

@@ -133,16 +133,15 @@ def evaluate(
         torch.stack(_correlate(exposure, receiver, adjusted(exposure, receiver, pairs, given, rivals), given))
         for given in states
     ]
-    agreeing = [(fit[2] * z_plain.sign()).clamp_min(0).norm(dim=0) for fit in fits]
-    r, se, z_full = torch.where(agreeing[0] >= agreeing[-1], fits[0], fits[-1]).cpu().numpy()
-    sign = z_plain.sign().cpu().numpy()
-    full = np.maximum(z_full * sign, 0)
+    lengths = [fit[2].norm(dim=0) for fit in fits]
+    r, se, z_full = torch.where(lengths[0] >= lengths[-1], fits[0], fits[-1]).cpu().numpy()
+    full = np.abs(z_full)
     p = 2 * len(states) * _line_or_bend(full)
     # Where the p-value is too small to hold, z itself still ranks the pairs.
     z = np.where(p > 1e-300, critical_z(p), np.hypot(*full))
     curved = full[1] > np.maximum(full[0], critical_z(0.05))
     # The plain regression is read along the mix of line and bend that the full one found.
-    check = (z_plain.abs().cpu().numpy() * full).sum(0) / np.maximum(np.hypot(*full), 1e-9)
+    check = (z_plain.cpu().numpy() * z_full).sum(0).clip(0) / np.maximum(np.hypot(*full), 1e-9)
     weight = np.where(curved, np.copysign(np.hypot(*r), r[0]), r[0])
     return Evidence(weight, np.where(curved, se[1], se[0]), z, check, curved)
 

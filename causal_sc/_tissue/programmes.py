@@ -66,6 +66,27 @@ class Programmes:
     sources: Tensor
     gate: NDArray[np.float32]
     trained: Trained | None
+    inputs: tuple[tuple[NDArray[np.intp], Tensor], ...] = ()
+
+    def scored_in(self, exposures: list[Exposure]) -> Programmes:
+        """Score other cells with the same networks. ``inputs`` holds each network's genes and their scale."""
+        cells = exposures[0].cells
+        if self.trained is None or self.table.empty:
+            return replace(self, sinks=cells.residual[:, :0], sources=cells.residual[:, :0])
+        f, g = self.trained.embed([cells.columns(genes) * scale for genes, scale in self.inputs])
+        scores = [
+            torch.cat(
+                _standardized(
+                    Context(exposures[0], row.receiver),
+                    g[:, [row.network]] * row.source_sign,
+                    f[:, [row.network]] * row.sink_sign,
+                ),
+                1,
+            )
+            for row in self.table.itertuples()
+        ]
+        g, f = torch.stack(scores, 2).unbind(1)
+        return replace(self, sinks=f, sources=g)
 
     @classmethod
     def none(cls, cells: Cells) -> Programmes:
@@ -91,7 +112,8 @@ def find_programmes(
         seeds += distinct((seed for context in contexts for seed in _seeds(context, candidates)), N_SEEDS[scale > 0])
     if not seeds:
         return Programmes.none(cells)
-    inputs = [cells.columns(seed.genes) * _per_sd(cells, seed) for seed in seeds]
+    scales = tuple((seed.genes, _per_sd(cells, seed)) for seed in seeds)
+    inputs = [cells.columns(genes) * scale for genes, scale in scales]
     problems = [_problem(seed, x, candidates) for seed, x in zip(seeds, inputs, strict=True)]
     trained = train(problems, stream, discount=cells.discount, penalty=penalty)
     f, g = trained.embed(inputs)
@@ -103,7 +125,7 @@ def find_programmes(
         sinks, sources = sinks[np.isin(sinks, candidates.targets)], sources[np.isin(sources, candidates.sources)]
         if len(sinks) and len(sources):
             row, genes, score = _confirm(seed.context, sources, sinks, g[:, [at]], f[:, [at]])
-            rows.append(row)
+            rows.append({**row, "network": at})
             members.append(genes)
             scores.append(score)
     if not rows:
@@ -114,7 +136,7 @@ def find_programmes(
         [members[at].assign(programme=number) for number, at in enumerate(table.index)], ignore_index=True
     )
     g, f = torch.stack([scores[at] for at in table.index], 2).unbind(1)
-    return Programmes(table.reset_index(drop=True), genes, f, g, gate, trained)
+    return Programmes(table.reset_index(drop=True), genes, f, g, gate, trained, scales)
 
 
 def _training_rows(context: Context) -> Tensor:
@@ -179,14 +201,19 @@ def _problem(seed: Seed[Context], x: Tensor, candidates: Candidates) -> Problem:
     return Problem(here, exposure, cells.tensor(seed.weights), cells.tensor(is_sink))
 
 
+def _standardized(context: Context, g: Tensor, f: Tensor) -> tuple[Tensor, Tensor]:
+    """Adjust the scores, and give g unit variance in all cells and f in the receivers."""
+    g, f = (context.exposure.adjust_all(score, POOLED, Given.OWN) for score in (g, f))
+    return standardize(g, 1e-9), f / f[context.exposure.cells.rows_of(context.receiver)].std().clamp_min(1e-9)
+
+
 def _confirm(
     context: Context, sources: NDArray[np.intp], sinks: NDArray[np.intp], g: Tensor, f: Tensor
 ) -> tuple[dict[str, Any], pd.DataFrame, Tensor]:
     """Test a trained programme on the held-out cells, and each of its genes against the other side's score."""
     exposure, receiver = context
     cells, rows = exposure.cells, exposure.cells.rows_of(receiver)
-    g, f = (exposure.adjust_all(score, POOLED, Given.OWN) for score in (g, f))
-    g, f = standardize(g, 1e-9), f / f[rows].std().clamp_min(1e-9)
+    g, f = _standardized(context, g, f)
     loadings = torch.cat([standardize(cells.columns(sources), 1e-9).T @ g / cells.n, _loadings(cells, sinks, f, rows)])[
         :, 0
     ]
@@ -205,7 +232,9 @@ def _confirm(
         weight, se, z = float(found.weight), float(found.se), float(found.z * (found.weight > 0))
     row = {
         "receiver": receiver, "scale": exposure.scale, "weight": weight / dilution, "se": se / dilution,
-        "pvalue": float((chi_sf(z) / 2 if z else 1) if exposure.scale else edge_pvalue), "edge_pvalue": float(edge_pvalue),
+        "pvalue": float((chi_sf(z) / 2 if z else 1) if exposure.scale else edge_pvalue),  # the sign was foretold
+        "edge_pvalue": float(edge_pvalue),
+        "source_sign": along, "sink_sign": up,
     }  # fmt: skip
     genes = np.concatenate([sources, sinks])
     members = pd.DataFrame({"gene": genes, "is_sink": np.isin(genes, sinks), "weight": loadings.cpu().numpy()})

@@ -18,6 +18,7 @@ from causal_sc._stats.robust import cross_variance
 from causal_sc._stats.testing import critical_z
 
 from . import associations
+from .cells import take_columns
 from .exposure import Given
 from .moments import Sinks, floored, passing, spectrum, z_of
 from .samples import unlike_between_samples
@@ -142,7 +143,7 @@ def _screen_edges(
         z, rows = _length(part for _, part in screened).mul_(allowed), cells.rows_of(receiver)
         own, columns = passing(z, threshold)
         at = cells.tensor(own)
-        exposed = [x[rows].index_select(1, at) for x in curves]
+        exposed = [take_columns(x[rows], at) for x in curves]
         spectra = [spectrum(cells, x, receiver) for x in exposed] if len(own) else []
         for run in cells.blocks(columns):
             y = exposure.adjust_all(cells.columns(sinks.genes[run], rows), receiver, given)

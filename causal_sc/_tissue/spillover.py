@@ -26,16 +26,15 @@ def from_neighbours(cells: Cells, level: Tensor) -> Tensor:
     return (cells.contact(level.expm1().mul_(cells.size)) * (MAX_RATE / cells.size)).log1p_()
 
 
-def from_types(cells: Cells, genes: ArrayLike) -> Tensor:
-    """Give the most that the touching cells' types alone can add to each logged level.
+def from_types(cells: Cells, genes: ArrayLike, receiver: int) -> Tensor:
+    """Give the most that the touching cells' types alone can add to each logged level in a receiver.
 
     The expected stray counts are ``rate C (depth mixture) profiles``, with each type's mean profile. One more count
     raises ``y = log1p(counts / depth)`` by ``log1p(exp(-y) / depth)``.
     """
-    level, amount = cells.level(genes), cells.mixture * cells.size
-    totals = amount.sum(0).clamp_min(1e-12)[:, None]
+    at, rows = cells.tensor(genes), cells.rows_of(receiver)
+    stray = cells.contact(cells.mixture * cells.size, rows) @ (MAX_RATE * cells.profiles[:, at])
     if not cells.is_logged:
-        return MAX_RATE * cells.contact(amount) @ (amount.T @ level / totals)
-    stray = cells.contact(amount) @ (amount.T @ level.expm1() / totals)
-    unfilled = torch.cat([s.group_mean((-level[s.rows]).exp())[s.group] for s in cells.strata])
-    return MAX_RATE * stray * (unfilled / cells.size).log1p_()
+        return stray
+    unfilled = torch.cat([stratum.unfilled[:, at][stratum.group] for stratum in cells.strata_of(receiver)])
+    return stray.mul_(unfilled.div_(cells.size[rows]).log1p_())

@@ -82,8 +82,9 @@ def _reading(report: Mapping[str, Any]) -> str:
     text = f"{report['n_cells']:,} cells x {report['n_genes']:,} genes, {values}." + f" Left out: {left_out}." * bool(
         left_out
     )
-    if report.get("n_cells_fitted", report["n_cells"]) < report["n_cells"]:
-        text += f" Patches of {report['n_cells_fitted']:,} cells were fitted; the others have no scores."
+    for done in ("tested", "scored"):
+        if report.get(f"n_cells_{done}", report["n_cells"]) < report["n_cells"]:
+            text += f" Evenly spread patches of {report[f'n_cells_{done}']:,} cells were {done}."
     return text
 
 
@@ -149,7 +150,7 @@ def _tissue(adata: AnnData, key: str, result: Mapping[str, Any]) -> Iterator[str
     steps = {
         "get.programmes and pl.geass_programmes": len(confirmed), "get.edges and pl.geass": len(found),
         "get.associations": len(nearby), "pass cell_type_key to see effects within one type": "cell_type_key" not in result["params"],
-        "narrow the tests with sources, targets or prior": not len(found), "tl.geass_pairs for any pair": True,
+        "narrow the tests with sources, targets or prior": not len(found) and not result["narrowed"], "tl.geass_pairs for any pair": True,
     }  # fmt: skip
     yield f"Next: {'; '.join(step for step, applies in steps.items() if applies)}."
 

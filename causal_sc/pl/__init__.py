@@ -12,17 +12,21 @@ Each draws on one Matplotlib ``Axes`` and returns it, so save with ``ax.figure.s
 """
 
 from ._geass import geass, geass_gates, geass_genes, geass_heatmap, geass_training
-from ._geass_cells import geass_cells, geass_time
-from ._geass_pairs import geass_response, geass_samples, geass_senders
+from ._geass_cells import geass_cells
+from ._geass_pairs import geass_distances, geass_response, geass_samples, geass_senders
+from ._geass_programmes import geass_programmes
+from ._geass_time import geass_time
 from ._nodags import nodags, nodags_heatmap
 from ._nodags_checks import nodags_efficacy, nodags_evaluation, nodags_prediction, nodags_training
 
 __all__ = [
     "geass",
     "geass_cells",
+    "geass_distances",
     "geass_gates",
     "geass_genes",
     "geass_heatmap",
+    "geass_programmes",
     "geass_response",
     "geass_samples",
     "geass_senders",

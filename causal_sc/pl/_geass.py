@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from causal_sc import get
-from causal_sc._inputs.slots import column, examples
-from causal_sc._results import stored
+from causal_sc._inputs.slots import examples
+from causal_sc._results import slot, stored
 
 from ._canvas import (
     FAINT,
+    NEUTRAL,
     ROLES,
     canvas,
     count,
@@ -31,24 +32,28 @@ if TYPE_CHECKING:
     from anndata import AnnData
     from matplotlib.axes import Axes
 
-COLOURS = {**ROLES, "not selected": FAINT}
+PADDING = "not significant"
+COLOURS = {**ROLES, PADDING: NEUTRAL, "not selected": FAINT}
 NO_NETWORK = "No network was trained in this fit."
 
 
 def _genes(adata: AnnData, key: str) -> pd.DataFrame:
     """Give each gene's score, gate, module and role, best first."""
-    stored(adata, key, "geass")
+    result = stored(adata, key, "geass")
     parts = ("source", "sink", "score", "gate", "module")
-    genes = pd.DataFrame({part: np.asarray(column(adata, "var", f"{key}_{part}", "key")) for part in parts})
+    genes = pd.DataFrame({part: slot(adata, "var", f"{key}_{part}") for part in parts})
     genes["role"] = np.array(["not selected", *ROLES])[genes["source"] + 2 * genes["sink"]]
     genes["selected"] = genes["source"] | genes["sink"]
+    if "n_genes" in result["params"]:
+        passed = genes["module"] >= 0 if result["format_version"] == 1 else slot(adata, "var", f"{key}_significant")
+        genes.loc[genes["selected"] & ~passed, "role"] = PADDING
     return genes.set_axis(adata.var_names).sort_values(["selected", "score"], ascending=False)
 
 
 def _pairs(adata: AnnData, key: str, module: int | None) -> pd.DataFrame:
     stored(adata, key, "geass")
-    pairs = get.edges(adata, key)
-    if module is not None and module not in (found := np.unique(column(adata, "var", f"{key}_module", "key"))):
+    pairs = get.edges(adata, key).drop_duplicates(["source", "target"])  # a pair has a row for each receiver
+    if module is not None and module not in (found := np.unique(slot(adata, "var", f"{key}_module"))):
         raise KeyError(f"No gene has {module=}; found {examples(found[found >= 0], 10)}.")
     return pairs if module is None else pairs[pairs["module"] == module]
 
@@ -66,7 +71,7 @@ def geass(
     """Draw the called pairs as a network, from source to sink.
 
     A line's width follows the size of the effect. A pair whose direction cannot be told is dashed and has no head.
-    Selected genes that are in no pair stand alone. The title says how many pairs were left out.
+    Genes that only fill ``n_genes`` stand alone, in grey. The title says how many pairs were left out.
 
     Parameters
     ----------
@@ -107,7 +112,9 @@ def geass(
         n_genes=n_genes,
         title=gene or ("GEASS" if module is None else f"Module {module}"),
         noun="pair",
-        groups={role: (colour, genes.index[genes["role"] == role]) for role, colour in ROLES.items()},
+        groups={
+            role: (colour, genes.index[genes["role"] == role]) for role, colour in {**ROLES, PADDING: FAINT}.items()
+        },
         lone=lone.index if gene is None else (),
     )
     return finish(drawn, ax, show)
@@ -146,6 +153,8 @@ def geass_genes(
 ) -> Axes:
     """Rank the sources and sinks by their score, followed by the best genes that were not selected.
 
+    Genes that only fill ``n_genes`` are marked as not significant.
+
     Parameters
     ----------
     adata
@@ -173,7 +182,7 @@ def geass_genes(
 def geass_gates(adata: AnnData, *, key: str = "geass", ax: Axes | None = None, show: bool | None = None) -> Axes:
     """Set each gene's gate in the network against its score.
 
-    An open gate only proposes a gene. Grey genes at the top were proposed and then failed the test.
+    An open gate only proposes a gene for a programme. Grey genes at the top are in no edge.
 
     Parameters
     ----------

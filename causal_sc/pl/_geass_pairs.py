@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
 from causal_sc import get
 from causal_sc._inputs.slots import as_text, column, examples
 from causal_sc._results import stored
+from causal_sc.get._responses import Responses
 
 from ._canvas import (
     DOWN,
@@ -33,17 +35,25 @@ if TYPE_CHECKING:
 
 
 def chosen(
-    adata: AnnData, key: str, source: str | None, target: str | None, module: int | None
+    adata: AnnData, key: str, source: str | None, target: str | None, module: int | None, receiver: str | None = None
 ) -> tuple[pd.DataFrame, str]:
-    """Give the called pairs that match, as the tables of ``get`` choose them, and a title for them."""
-    pairs = stored(adata, key, "geass")["edges"].query("called").astype({"source": object, "target": object})
-    for name, value in {"source": source, "target": target, "module": module}.items():
-        pairs = pairs if value is None else pairs[pairs[name] == value]
-    if len(pairs) == 1:
-        source, target = pairs.iloc[0][["source", "target"]]
+    """Give the pairs that match, as the tables of ``get`` choose them, and a title for them."""
+    pairs = Responses(adata, key).choose(source, target, module, receiver)
+    if len(pairs.drop_duplicates(["source", "target"])) == 1:
+        return pairs, _title(pairs)
     if source is None and target is None:
         return pairs, "Called pairs" if module is None else f"Module {module}"
     return pairs, _pair_name(source or "sources", target or "sinks", pairs["directed"].any())
+
+
+def _title(rows: pd.DataFrame) -> str:
+    """Name one pair, its receivers, and what is claimed of it."""
+    best, receivers = rows.iloc[0], list(rows["receiver"])
+    where = "" if "all" in receivers else f" in {', '.join(receivers[:3])}" + ", ..." * (len(receivers) > 3)
+    if best["reason"] == "edge":
+        return _pair_name(best["source"], best["target"], best["directed"]) + where
+    claim = "association" if best["reason"] == "association" else f"tested as {best['claim']}"
+    return f"{best['target']}{where} near {best['source']} ({claim})"
 
 
 def _pair_name(source: str, target: str, directed: bool) -> str:
@@ -62,6 +72,7 @@ def geass_response(
     source: str | None = None,
     target: str | None = None,
     *,
+    receiver: str | None = None,
     key: str = "geass",
     ax: Axes | None = None,
     show: bool | None = None,
@@ -74,33 +85,73 @@ def geass_response(
     ----------
     adata
         Holds a result of :func:`~causal_sc.tl.geass`.
-    source, target
-        A called pair. If either is left out, the best pair that matches is drawn.
+    source, target, receiver
+        A pair, as for :func:`~causal_sc.get.strength`. Of those that match, the best is drawn.
     key, ax, show
         See :mod:`causal_sc.pl`.
     """
-    pairs, _ = chosen(adata, key, source, target, None)
-    if pairs.empty and source is None and target is None:
+    pairs, _ = chosen(adata, key, source, target, None, receiver)
+    if pairs.empty:
         return nothing(ax, show)
-    if len(pairs):
-        source, target = pairs.iloc[0][["source", "target"]]
-    curve, best = get.response(adata, str(source), str(target), key=key), pairs.iloc[0]
+    best = pairs.iloc[0]
+    source, target = best["source"], best["target"]
+    curve = get.response(adata, best["source"], best["target"], receiver=best["receiver"], key=key)
     drawn, kind = canvas(ax, 4), stored(adata, key)["graph"]["kind"]
     drawn.axhline(0, color=FAINT, linewidth=0.8)
     colour = NEUTRAL if best["curved"] else UP if best["weight"] > 0 else DOWN
     drawn.errorbar(curve["exposure"], curve["response"], 2 * curve["error"], fmt="o-", color=colour, markersize=4)
     describe(
         drawn,
-        f"{_pair_name(best['source'], best['target'], best['directed'])}, q = {best['qvalue']:.1g}",
+        _title(pairs[:1]) + (f", q = {best['qvalue']:.1g}" if best["qvalue"] <= 1 else ""),
         f"{source} {'in the neighbours' if kind == 'space' else 'earlier'} (s.d.)",
         f"{'drift of' if kind == 'flow' else 'adjusted'} {target} (s.d.)",
     )
     return finish(drawn, ax, show)
 
 
+def geass_distances(
+    adata: AnnData,
+    source: str | None = None,
+    target: str | None = None,
+    *,
+    receiver: str | None = None,
+    key: str = "geass",
+    ax: Axes | None = None,
+    show: bool | None = None,
+) -> Axes:
+    """Draw :func:`~causal_sc.get.distances`: the effect of one sending cell against its distance, with 95% intervals.
+
+    Parameters
+    ----------
+    adata
+        Holds a result of :func:`~causal_sc.tl.geass` in tissue.
+    source, target, receiver
+        A pair, as for :func:`geass_response`.
+    key, ax, show
+        See :mod:`causal_sc.pl`.
+    """
+    pairs, _ = chosen(adata, key, source, target, None, receiver)
+    result = stored(adata, key)
+    if pairs.empty:
+        return nothing(ax, show)
+    drawn, best = canvas(ax, 4.4), pairs.iloc[0]
+    if result["graph"]["kind"] != "space" or result["format_version"] == 1:
+        say(drawn, "This result has no distances.")
+        return finish(drawn, ax, show)
+    shells = get.distances(adata, best["source"], best["target"], receiver=best["receiver"], key=key)
+    colour, start, stop = UP if best["weight"] > 0 else DOWN, shells["start"], shells["stop"]
+    drawn.axhline(0, color=FAINT, linewidth=0.8)
+    drawn.bar(start, shells["weight"], stop - start, align="edge", color=colour, alpha=0.3, edgecolor="white")
+    drawn.errorbar((start + stop) / 2, shells["weight"], 1.96 * shells["se"], fmt="o", color=colour, markersize=4)
+    drawn.set_xlim(0)
+    unit = "steps" if result["units"] == "steps" else "units of the coordinates"
+    describe(drawn, _title(pairs[:1]), f"distance ({unit})", "effect of one cell (s.d.)")
+    return finish(drawn, ax, show)
+
+
 def geass_senders(
     adata: AnnData,
-    groupby: str,
+    groupby: str | None = None,
     source: str | None = None,
     target: str | None = None,
     *,
@@ -109,24 +160,37 @@ def geass_senders(
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes:
-    """Draw :func:`~causal_sc.get.senders`: a pair's or a module's strength by sending and receiving cell type.
+    """Draw :func:`~causal_sc.get.senders`: a pair's effect by sending and receiving cell type.
+
+    A dot marks an effect that passes ``fdr``. The others are drawn less two standard errors, so that noise stays pale.
 
     Parameters
     ----------
     adata
         Holds a result of :func:`~causal_sc.tl.geass`.
     groupby
-        The ``obs`` column of cell types.
+        The cell types, as for :func:`~causal_sc.get.senders`.
     source, target, module
         Which called pairs to draw; all by default.
     key, ax, show
         See :mod:`causal_sc.pl`.
     """
-    table = get.senders(adata, groupby, source, target, module=module, key=key)
     pairs, title = chosen(adata, key, source, target, module)
     if pairs.empty:
         return nothing(ax, show)
-    drawn = draw_heatmap(ax, table, "part of the strength")
+    table, se, qvalue = (
+        get.senders(adata, groupby, source, target, module=module, value=value, key=key)
+        for value in ("weight", "se", "qvalue")
+    )
+    passed, tested = qvalue <= stored(adata, key)["params"].get("fdr", 0), qvalue.notna().any(axis=None)
+    if tested:
+        table = table.where(passed, np.sign(table) * (table.abs() - 2 * se).clip(lower=0)).dropna(axis=1, how="all")
+    drawn = draw_heatmap(ax, table, "effect" if tested else "part of the strength")
+    if passed.any(axis=None):
+        dots = drawn.scatter(
+            *np.nonzero(passed[table.columns].to_numpy())[::-1], 14, "white", edgecolors="black", lw=0.5
+        )
+        legend(drawn, {"significant": dots})
     describe(drawn, title, "receiver", "sender")
     return finish(drawn, ax, show)
 
@@ -157,13 +221,15 @@ def geass_samples(
         See :mod:`causal_sc.pl`.
     """
     require_positive(n_pairs=n_pairs)
-    effects = get.by_sample(adata, sample_key, n_pairs=2 * n_pairs, key=key)  # a pair with no direction has two rows
-    pairs, _ = chosen(adata, key, None, None, None)
+    effects = get.by_sample(adata, sample_key, key=key)
+    pairs = Responses(adata, key).pairs.query("reason != 'association'")
     if pairs.empty:
         return nothing(ax, show)
-    pairs = pairs[pairs["directed"] | (pairs["source"] < pairs["target"])]
+    # A pair with no direction has a row for each reading.
+    couple = pd.Series(map(frozenset, zip(pairs["source"], pairs["target"], strict=True)), pairs.index)
+    pairs = pairs[pairs["source"] == pairs["source"].groupby(pd.factorize(couple)[0]).transform("first")]
     top = pairs.head(n_pairs)
-    effects = effects.merge(top[["source", "target"]].assign(row=range(len(top))))
+    effects = effects.merge(top[["source", "target", "receiver"]].assign(row=range(len(top))))
     samples = as_text(column(adata, "obs", sample_key, "sample_key"))
     conditions = samples if condition_key is None else as_text(column(adata, "obs", condition_key, "condition_key"))
     design = pd.DataFrame({"sample": samples, "condition": conditions}).drop_duplicates().astype(str)
@@ -178,7 +244,7 @@ def geass_samples(
         colour = [NEUTRAL, *ROLES.values()][index % 4]
         dots[str(name)] = drawn.scatter(rows["effect"], y, 18, colour, marker="o^sDv"[index % 5], linewidths=0)
     drawn.set_ylim(len(top) - 0.4, -0.6)
-    name_ticks(drawn, "y", map(_pair_name, top["source"], top["target"], top["directed"]))
+    name_ticks(drawn, "y", (_title(top[at : at + 1]) for at in range(len(top))))
     legend(drawn, dots)
     describe(drawn, f"GEASS by sample: {count(len(top), len(pairs), 'pair')}", "effect")
     return finish(drawn, ax, show)

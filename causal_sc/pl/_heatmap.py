@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ._canvas import SIGNED, canvas, colour_bar, count, describe, legend, name_ticks, room, say
+from ._canvas import FAINT, SIGNED, canvas, colour_bar, count, describe, legend, name_ticks, room, say
 from ._network import first_edges
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ MAX_PIXELS = 300  # along a side
 
 
 def draw_heatmap(ax: Axes | None, table: pd.DataFrame, label: str, *, calls: bool = False) -> Axes:
-    """Draw a signed table, with white at zero, and name its rows and columns.
+    """Draw a signed table, with white at zero, and name its rows and columns. NaN gets a cross.
 
     In a table of ``calls``, even the weakest entry stands out from zero, and the few strongest do not set the scale.
     """
@@ -29,6 +29,8 @@ def draw_heatmap(ax: Axes | None, table: pd.DataFrame, label: str, *, calls: boo
     height, width = np.clip(0.16 * np.array(table.shape) + 0.6, 1.8, 7)
     ax = canvas(ax, width + 2, height + 1.3)
     values = table.to_numpy(np.float32)
+    unknown = np.isnan(values)
+    values = np.where(unknown, 0, values)
     sizes = np.abs(values[values != 0]) if values.any() else np.ones(1)
     limit = np.quantile(sizes, 0.95 if calls else 1)
     colours = colormaps[SIGNED]
@@ -41,6 +43,8 @@ def draw_heatmap(ax: Axes | None, table: pd.DataFrame, label: str, *, calls: boo
     extent = (-0.5, table.shape[1] - 0.5, table.shape[0] - 0.5, -0.5)
     values = np.ma.masked_where(calls & (values == 0), values)
     image = ax.imshow(values, colours, vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest", extent=extent)
+    if unknown.any():
+        ax.scatter(*np.nonzero(unknown)[::-1], 12, FAINT, marker="x", linewidths=0.6)
     ax.spines[:].set(visible=True, linewidth=0.5)
     name_ticks(ax, "x", map(str, table.columns))
     name_ticks(ax, "y", map(str, table.index))

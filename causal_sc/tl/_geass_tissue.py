@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 LEVEL_VALUES = 25_000_000
 SENDER_SHARE = 0.2  # of the variance of a programme's source score, from which a type is named as its sender
+PROGRAMME_COLUMNS = ["programme", "receiver", "senders", "scale", "weight", "se", "qvalue", "as_edge", "confirmed"]
 EDGE_COLUMNS = [
     "source", "target", "weight", "qvalue", "evidence", "directed", "curved", "z", "module", "receiver", "range", "se",
     "called",
@@ -72,6 +73,7 @@ def run(
         **details,
         **_programme_tables(result, tissue, inputs, confirmed, settings),
         **_counts(result, tissue, knowledge),
+        "narrowed": any(part is not None for part in known),
         "associations": in_stored_form("associations", annotated(associations).drop(columns="z")),
     }
     if result.target_sets is not None:
@@ -154,7 +156,7 @@ def _programme_tables(
     members = members.assign(role=np.where(members["is_sink"], "sink", "source"), size=-members["weight"].abs())
     members = members.sort_values(["programme", "is_sink", "size"]).drop(columns=["is_sink", "size"])
     return {
-        "programmes": in_stored_form("programmes", tissue.named(table.drop(columns="edge_pvalue"), result.exposures)),
+        "programmes": in_stored_form("programmes", tissue.named(table[PROGRAMME_COLUMNS], result.exposures)),
         "programme_genes": in_stored_form("programme_genes", tissue.named(members, result.exposures)),
     }
 
@@ -165,7 +167,8 @@ def _counts(result: Fit, tissue: Tissue, knowledge: Knowledge) -> dict[str, Any]
     return {
         "expression": {
             "n_factors": cells.states.shape[1],
-            "n_cells_fitted": cells.n,
+            "n_cells_tested": result.n_tested,
+            "n_cells_scored": cells.n,
             "n_absent_genes": knowledge.n_absent,
         },
         "graph": {
