@@ -22,7 +22,7 @@ def demo(folder: Path) -> None:
     tissue = datasets.tissue(n_cells=6000, n_genes=100)
     print(f"GEASS: which genes act on neighbouring cells? ({tissue.n_obs:,} simulated cells, {tissue.n_vars} genes)")
     start = time.perf_counter()
-    tl.geass(tissue, covariates=["cell_type"], sample_key="sample")
+    tl.geass(tissue, cell_type_key="cell_type", sample_key="sample")
     _report(tissue, "geass", time.perf_counter() - start, folder)
 
     screen = datasets.screen(n_genes=30)
@@ -33,7 +33,7 @@ def demo(folder: Path) -> None:
 
 
 def _report(adata: AnnData, key: str, seconds: float, folder: Path) -> None:
-    edges, truth = get.edges(adata, key), adata.varp["truth"].toarray() != 0
+    edges, truth = get.edges(adata, key).drop_duplicates(["source", "target"]), adata.varp["truth"].toarray() != 0
     at = adata.var_names.get_indexer(edges["source"]), adata.var_names.get_indexer(edges["target"])
     # A pair whose direction cannot be told is listed both ways, and its second row is no mistake.
     undirected = ~edges["directed"].to_numpy(bool) if "directed" in edges else np.zeros(len(edges), bool)

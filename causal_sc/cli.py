@@ -97,6 +97,7 @@ def _parser() -> argparse.ArgumentParser:
     add = _with_shared_options(command("geass", "Find source and sink genes across a cell graph.")).add_argument
     add("--graph", metavar="KEY", help="cell graph in obsp or uns (default: spatial_connectivities)")
     add("--graph-kind", choices=["auto", "space", "time"], help="override how the graph is read")
+    add("--cell-type-key", metavar="KEY", help="obs column of cell types, or obsm table of their proportions")
     add("--sample-key", metavar="COLUMN", help="obs column of slides or samples")
     add("--n-genes", type=int, metavar="N", help="select exactly this many genes instead of cutting at --fdr")
 

@@ -10,7 +10,7 @@ tissue = csc.datasets.tissue(
     n_cells=10_000, n_genes=100, n_pairs=0, n_treated_pairs=1, effect=0.8, responses=["threshold"]
 )
 tissue.obs["slide"] = tissue.obs["sample"].astype(str) + ", " + tissue.obs["condition"].astype(str)
-csc.tl.geass(tissue, covariates="cell_type", sample_key="slide")
+csc.tl.geass(tissue, cell_type_key="cell_type", sample_key="slide")
 cells = csc.datasets.trajectory(n_cascade=15)
 csc.tl.geass(cells, graph="velocity_graph")
 screen = csc.datasets.screen(n_genes=20, n_cells_per_perturbation=300, degree=1.2, n_loops=3)

@@ -191,6 +191,10 @@ def small_screen(**options):
 
 CALLS = {
     "tissue": lambda: (csc.tl.geass, csc.datasets.tissue(n_cells=500, n_genes=20, n_pairs=2, effect=1), {}),
+    "cell types": lambda: (
+        csc.tl.geass, csc.datasets.tissue(n_cells=1500, n_genes=20, n_pairs=2, effect=1),
+        {"cell_type_key": "cell_type", "sample_key": "sample"},
+    ),
     "series": lambda: (csc.tl.geass, csc.datasets.series(n_genes=15), {"graph": "time_graph"}),
     "velocity": lambda: (
         csc.tl.geass, csc.datasets.trajectory(n_cells=400, n_genes=20, n_cascade=6), {"graph": "velocity_graph"},

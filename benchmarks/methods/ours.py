@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     Clock = Callable[[str, float], AbstractContextManager]
 
 _FOLLOW_UP_CAP = 20
-_NOT_FROM_A_FIT = {"nodags_evaluation", "nodags_prediction"}  # these draw a cross-validation
+_NOT_FROM_A_FIT = {"nodags_evaluation", "nodags_prediction", "target_sets"}  # these need a cross-validation or a prior
 
 
 def library(task: dict[str, Any], clock: Clock) -> None:
@@ -61,16 +61,10 @@ def _save_answer(adata: AnnData, tool: str) -> None:
     """List the called edges and the others that the result ranks."""
     from scipy import sparse
 
-    import causal_sc as csc
-
     genes = {}
     if tool == "geass":
-        table = csc.get.edges(adata, tool, uncalled=True)
-        ends = tuple(adata.var_names.get_indexer(table[end]) for end in ("source", "target"))
-        score = sparse.coo_matrix((np.arange(len(table), 0, -1), ends), (adata.n_vars,) * 2)
         genes["genes"] = np.flatnonzero(adata.var["geass_source"] | adata.var["geass_sink"])
-    else:
-        score = sparse.coo_matrix(adata.varp["nodags_score"])
+    score = sparse.coo_matrix(adata.varp[f"{tool}_score"])
     called = adata.varp[tool].tocoo()
     is_called = np.isin(*(np.ravel_multi_index(matrix.coords, matrix.shape) for matrix in (score, called)))
     np.savez("answer.npz", source=score.row, target=score.col, score=score.data, called=is_called, **genes)
@@ -108,7 +102,7 @@ def _follow_ups(adata: AnnData, tool: str) -> dict[str, Callable[[], Any]]:
         for name in sorted(set(module.__all__) - _NOT_FROM_A_FIT):
             function = getattr(module, name)
             defaults = {key: parameter.default for key, parameter in inspect.signature(function).parameters.items()}
-            if defaults["key"] in (tool, inspect.Parameter.empty):
+            if defaults["key"] in (tool, None, inspect.Parameter.empty):
                 given = {key: values[key] for key, default in defaults.items() if default is inspect.Parameter.empty}
                 calls[f"{prefix}.{name}"] = partial(function, **given, **({"show": False} if prefix == "pl" else {}))
     return calls

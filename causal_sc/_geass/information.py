@@ -31,6 +31,7 @@ def cross_entropy(mean: Tensor, covariance: Tensor, model_mean: Tensor, model_ro
 
 def covariance_of(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """Give the mean and covariance of each batch of rows, under row weights that sum to one."""
-    weighted = x * weight[..., None]
-    mean = weighted.sum(-2)
-    return mean, weighted.mT @ x - mean[..., None] * mean[..., None, :]
+    mean = (x * weight[..., None]).sum(-2)
+    # Centred first: with all its gates shut an embedding is constant, and rounding would leave a negative variance.
+    x = x - mean[..., None, :]
+    return mean, (x * weight[..., None]).mT @ x

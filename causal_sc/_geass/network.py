@@ -100,13 +100,14 @@ class Network(nn.Module):
         f, g = self.embed(x, stream)
         return f, g, self.h(gather(g.transpose(0, 1)).transpose(0, 1))
 
-    def objective(self, embeddings: tuple[Tensor, ...], weight: Tensor, *, discount: bool) -> tuple[Tensor, Tensor]:
+    def objective(self, embeddings: tuple[Tensor, ...], weight: Tensor, *, discount: bool, noise: float = 1e-4) -> tuple[Tensor, Tensor]:
         """Give each copy's information and its Gaussian regulariser.
 
-        With ``discount`` the information is mTE, ``I(f, h) - I(f, g)``. Without, it is ``I(f, h)`` alone.
+        With ``discount`` the information is mTE, ``I(f, h) - I(f, g)``. Without, it is ``I(f, h)`` alone. Each embedding
+        is read through ``noise`` of this variance.
         """
         mean, covariance = covariance_of(torch.cat(embeddings, 2), weight)
-        scale = (covariance.diagonal(dim1=1, dim2=2) + 1e-4).rsqrt()
+        scale = (covariance.diagonal(dim1=1, dim2=2) + noise).rsqrt()
         ridge = RIDGE * torch.eye(mean.shape[1], dtype=torch.float32, device=mean.device)
         correlation = covariance * scale[:, None] * scale[..., None] + ridge
         width = self.f.width

@@ -26,6 +26,7 @@ RATE, GATE_RATE = 0.01, 0.08
 HALF_LIFE = 30
 CHECK_EVERY = 15
 MAX_STEPS = 240
+NOISE = 0.05  # information ignores scale, so without noise nothing would hold open the gate of a side's only gene
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def train(problems: list[Problem], stream: torch.Generator, *, discount: bool, p
             as_sink, as_source = gates(stream)
             seen = network.h(network.g(exposure, as_source) / spread)
             embeddings = network.f(here, as_sink), network.g(here, as_source), seen
-            information, regulariser = network.objective(embeddings, share, discount=discount)
+            information, regulariser = network.objective(embeddings, share, discount=discount, noise=NOISE)
             n_open = gates.p_open().sum(1)
             loss = regulariser - information + cost * (n_open + gates.p_undecided().sum(1))
             step(loss.sum())

@@ -25,6 +25,8 @@ SIDE_GENES = 16
 N_STARTS = 256
 N_ROUNDS = 6
 NOISE_Z = 3.0
+NORMAL_MAD = 0.6745
+BULK_GENES = 30
 CEILING_Z = 6.0  # one strong pair must not outrank the many weak ones of a programme
 
 
@@ -56,6 +58,8 @@ def find_seeds(z: Tensor, together: Tensor, genes: NDArray[np.intp], context: Co
         top = values.abs().topk(size, dim=1)
         # A gene that barely belongs must stay free for the other side.
         clear = top.values > (top.values[:, :1] / 3).clamp_min(NOISE_Z)
+        if len(z) >= BULK_GENES:  # a sum of genes that share a pattern has more noise than one gene
+            clear &= top.values > NOISE_Z / NORMAL_MAD * values.abs().median(1, keepdim=True).values
         return normalize(torch.zeros_like(values).scatter_(1, top.indices, values.gather(1, top.indices) * clear))
 
     v = torch.cat(

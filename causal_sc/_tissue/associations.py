@@ -72,11 +72,16 @@ def associate(
         beyond, correlated = sign * (x.T @ sinks), cross_variance(spectrum(cells, x, receiver), of_sinks)
     else:
         beyond = product.abs() - (sign * (x.T @ spilled)).clamp_min(0) * cells.adjust
-    whole = torch.outer(x.square().sum(0), squares.sum(0))
-    noise = floored(torch.maximum(x.square().T @ squares, whole / len(x)), whole)
-    z = torch.minimum(z_of(product, variance).abs(), z_of(beyond, noise).clamp_min(0))
+    z = torch.minimum(z_of(product, variance).abs(), z_of(beyond, _independent(x, squares)).clamp_min(0))
     checked = recurs & (z_of(beyond, correlated) > float(critical_z(CHECK_LEVEL)))
     return Associations(z_of(product, scale), z_of(variance.sqrt(), scale), z, checked)
+
+
+def _independent(x: Tensor, squares: Tensor) -> Tensor:
+    """Give the variance of ``x'y`` for independent cells of unequal variance, from the ``squares`` of y."""
+    x = x.square()
+    scale = torch.outer(x.sum(0), squares.sum(0))
+    return floored(torch.maximum(x.T @ squares, scale / len(x)), scale)
 
 
 def _recurs(cells: Cells, receiver: int, x: Tensor, y: Tensor, product: Tensor) -> Tensor:

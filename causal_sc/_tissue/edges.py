@@ -72,10 +72,13 @@ def edges(
     itself explains them. A pair whose direction cannot be told has a row for each reading that is a candidate.
     """
 
+    table = tested(exposures, hopeful[:MAX_TESTED])
+    # Adjustment can fake an effect in the full regression. The plain one need only be corrected for the pairs that pass
+    # there, or for the number of genes if that is larger.
+    passed = int((fdr_bh(chi_sf(table["z"]), under_dependence(n_tests)) <= CONTENDER).sum())
+    n_checks = min(max(len(candidates.targets), under_dependence(passed * len(exposures))), n_tests)
+
     def with_qvalues(table: pd.DataFrame) -> pd.DataFrame:
-        # Adjustment can only fake an effect between genes that go together, and a gene has few such partners. So the
-        # plain regression is corrected for the number of genes, not of pairs.
-        n_checks = min(len(candidates.targets), n_tests)
         table = table.assign(fooled=np.minimum(chi_sf(table["check"]) * n_checks, 1))
         hopeless = table["fooled"] > CONTENDER
         alone = np.maximum(chi_sf(table["z"]) * under_dependence(n_tests), table["fooled"])
@@ -84,7 +87,7 @@ def edges(
         qvalue = np.maximum(fdr_bh(p, under_dependence(n_tests)), table.pop("fooled"))
         return table.assign(qvalue=qvalue).sort_values("qvalue", kind="stable", ignore_index=True)
 
-    table = with_qvalues(tested(exposures, hopeful[:MAX_TESTED])).assign(directed=False)
+    table = with_qvalues(table).assign(directed=False)
     contenders, rest = table[table["qvalue"] <= CONTENDER], table[table["qvalue"] > CONTENDER]
     settled = _explain_away(exposures, _orient(exposures, contenders), [], among_themselves=True)
     table = with_qvalues(pd.concat([settled, rest[~_couples(rest).isin(_couples(contenders))]]))

@@ -104,8 +104,8 @@ def fit(
         exposures = _exposures(slides, layout, len(layout.rank), settings, device)[: len(exposures)]
         programmes = programmes.scored_in(exposures)
     followed = follow(exposures, chosen, senders)
-    error, counts = max(cells.n**-0.5, MIN_ERROR), {"edge": family.edges, "association": family.genes}
-    smallest = {name: float(detectable(error, level / under_dependence(max(n, 1)))) for name, n in counts.items()}
+    error, counts = max(cells.n**-0.5, MIN_ERROR), family.corrections()
+    smallest = {name: float(detectable(error, level / n)) for name, n in counts.items()}
     score = (
         scanned.score if settings.moments else np.zeros((len(candidates.sources), len(candidates.targets)), np.float32)
     )

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from causal_sc._stats.regression import batch_residualize, gram_inverse, standardize
+from causal_sc._stats.regression import FLAT, batch_residualize, gram_inverse, standardize
 from causal_sc._stats.robust import Spectrum, paired_variance
 from causal_sc._stats.testing import chi_sf, fdr_bh
 
@@ -127,7 +127,9 @@ def _by_sender(exposure: Exposure, pair: Any, name: str, share: Tensor) -> Itera
     is per transcript, however common the type is.
     """
     cells = exposure.cells
-    x, y = _parts(exposure, POOLED, pair, exposure.mean(share * cells.columns([pair.source])))
+    # A type that never has the source sends none, whatever adjustment leaves of it.
+    makes = share.T @ (cells.level([pair.source]).abs() > FLAT).float() > 0
+    x, y = _parts(exposure, POOLED, pair, exposure.mean(share * makes.T * cells.columns([pair.source])))
     kind, rows = cells.in_place_order(share.argmax(1), POOLED), []
     for receiver in range(share.shape[1]):
         if len(own := torch.nonzero(kind == receiver)[:, 0]) >= max(MIN_RECEIVERS // 4, 3 * share.shape[1]):

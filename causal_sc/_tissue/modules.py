@@ -45,21 +45,26 @@ TRACE_Z = 1.0
 def module_edges(exposures: list[Exposure], found: Programmes, candidates: Candidates) -> Iterator[pd.DataFrame]:
     """Yield each such programme's pairs. Their q-value is the worst of the programme's and their two genes'."""
     n_genes = len(candidates.sources) + len(candidates.targets)
-    for number, row in enumerate(found.table.itertuples()):
-        if (held_out := row.edge_pvalue * n_genes) > CONTENDER:
+    taken: set[int] = set()
+    # Where the cell's own states stay in, a module read backwards takes in every gene that resembles its sources.
+    for row in found.table.sort_values("given", key=lambda given: given != Given.STATES, kind="stable").itertuples():
+        number, held_out = row.Index, row.edge_pvalue * n_genes
+        if held_out > CONTENDER or taken & set(found.members["gene"][found.members["programme"] == number]):
             continue
-        context, cells = Context(exposures[row.scale], row.receiver), exposures[0].cells
+        given = Given.STATES_AROUND if row.given == Given.STATES_AROUND else Given.STATES
+        context, cells = Context(exposures[row.scale], row.receiver, given), exposures[0].cells
         g, f = found.sources[:, [number]], found.sinks[:, [number]]
         (sources, g), (sinks, f) = sides = _members(context, candidates, g, f)
         if min(len(sources), len(sinks)) < MIN_SIDE:
             continue
+        taken.update([*sources, *sinks])
         as_source = torch.cat([cells.columns(sources), g.expand(-1, len(sinks))], 1)
         as_sink = torch.cat([f.expand(-1, len(sources)), cells.columns(sinks)], 1)
-        evidence = evaluate(*context, Pairs.of_scores(cells, as_source, as_sink), states=(Given.STATES,))
+        evidence = evaluate(*context[:2], Pairs.of_scores(cells, as_source, as_sink), states=(given,))
         by_gene = chi_sf(evidence.z) * under_dependence(n_genes)
         qvalue = np.maximum(np.maximum.outer(*np.split(by_gene, [len(sources)])), held_out).ravel()
         ends = [genes.ravel() for genes in np.meshgrid(*(side[0] for side in sides), indexing="ij")]
-        lean = direction.lean(*context, Pairs.of_scores(cells, g, f), Pairs.of_scores(cells, f, g))[0]
+        lean = direction.lean(*context[:2], Pairs.of_scores(cells, g, f), Pairs.of_scores(cells, f, g))[0]
         source, target = ends[::-1] if lean < 0 else ends
         table = pd.DataFrame({"source": source, "target": target, "receiver": row.receiver, "scale": row.scale})
         sign = np.multiply.outer(*np.split(np.sign(evidence.weight), [len(sources)])).ravel()
@@ -75,12 +80,12 @@ def _members(
     context: Context, candidates: Candidates, g: Tensor, f: Tensor
 ) -> tuple[tuple[NDArray[np.intp], Tensor], tuple[NDArray[np.intp], Tensor]]:
     """Choose sources and sinks in turn from all genes, on all cells. Give each side's genes and their signed sum."""
-    exposure, receiver = context
+    exposure, receiver, given = context
     cells, rows = exposure.cells, exposure.cells.rows_of(receiver)
     threshold = float(critical_z(MEMBER_LEVEL / (len(candidates.sources) + len(candidates.targets))))
 
     def response(y: Tensor) -> Tensor:
-        return exposure.adjust_all(y[rows], receiver, Given.STATES)
+        return exposure.adjust_all(y[rows], receiver, given)
 
     def z(x: Tensor, y: Tensor) -> NDArray[np.float32]:
         variance = cross_variance(spectrum(cells, x, receiver), spectrum(cells, y, receiver))

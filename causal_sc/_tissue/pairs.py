@@ -1,15 +1,15 @@
 """The test of an edge: a sink answers to a source nearby, beyond the region, spill-over and shared cell states.
 
 The sink is regressed on a line and a bump in the source's mean over the range. Two regressions must both show the
-effect, with one sign, and the evidence is the smaller of the two:
+effect, with one sign:
 
 - *plain*: given the cell's own covariates, the neighbours' types, and the source's trend over the region. If each of
   two genes leaves at most ``MAX_RATE`` of its transcripts among the k cells in range, the covariance across cells is
-  at most ``2 MAX_RATE / k`` times that within one cell. So much is discounted, as in mTE's second term.
+  at most ``2 MAX_RATE / k`` times that within one cell. A patchy state of too few genes to be
+  known gives each touching cell at most ``PATCH_SHARE`` of it. The larger is discounted, as in mTE's second term.
 - *full*: also given the source in the cell itself, the sink in the neighbours, in the region and as spill-over, and the
-  hidden cell states. These can be held fixed in the neighbours or in the cell, and either cuts the path through them.
-  The first also takes the part of the source that follows a state, the second a response that moves many genes, so
-  both are tried, at half the level each.
+  neighbours' hidden states. The cell's own states take noise away, but also a response that moves many genes, so the
+  regression is tried with and without them, at half the level each.
 """
 
 from __future__ import annotations
@@ -27,8 +27,9 @@ from causal_sc._stats.robust import paired_variance
 from causal_sc._stats.testing import chi_sf, critical_z
 
 from . import spillover
+from .cells import POOLED
 from .exposure import Given
-from .moments import floored, spectrum, z_of
+from .moments import MIN_ERROR, floored, spectrum, z_of
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -37,6 +38,11 @@ if TYPE_CHECKING:
 
     from .cells import Cells
     from .exposure import Exposure
+
+#: What adjustment leaves of a smooth confounder, as a correlation with one cell. A mean of k cells shows it sqrt(k)
+#: times as clearly.
+SMOOTH_LEFTOVER = 0.0015
+PATCH_SHARE = 0.5  # the most of a cell state that touching cells share and their region does not
 
 
 @dataclass(frozen=True)
@@ -126,9 +132,7 @@ def evaluate(
 ) -> Evidence:
     """Test pairs in one receiver. A pair passes as a line, or as a line and a bump, at half the level each."""
     plain = adjusted(exposure, receiver, pairs, Given.TYPES, rivals)
-    z_plain = _correlate(exposure, receiver, plain, Given.TYPES)[2] * _beyond_spillover(
-        exposure, receiver, pairs, plain
-    )
+    z_plain = _correlate(exposure, receiver, plain, Given.TYPES)[2] * _beyond_likeness(exposure, receiver, pairs, plain)
     fits = [
         torch.stack(_correlate(exposure, receiver, adjusted(exposure, receiver, pairs, given, rivals), given))
         for given in states
@@ -150,12 +154,21 @@ def _line_or_bend(z: NDArray[np.float32]) -> NDArray[np.float64]:
     return np.minimum(chi_sf(z[0]), chi_sf(np.hypot(*z), 2))
 
 
-def _beyond_spillover(exposure: Exposure, receiver: int, pairs: Pairs, plain: Residuals) -> Tensor:
+def _beyond_likeness(exposure: Exposure, receiver: int, pairs: Pairs, plain: Residuals) -> Tensor:
     """Give the share of the plain effect that the genes' covariance within a cell cannot explain."""
     cells, rows, product = exposure.cells, exposure.cells.rows_of(receiver), (plain.line * plain.response).mean(0)
-    together = pairs.source * pairs.sink * product.sign()
-    within = torch.maximum(together[rows].mean(0), together.mean(0)).clamp_min(0) * cells.discount
-    spilled = 2 * spillover.MAX_RATE / exposure.n_neighbours * within
+    rest, source, sign = partial_out(plain.response, plain.line), pairs.source[rows], product.sign()
+    anywhere = pairs.source * pairs.sink
+    anywhere[rows] = source * rest
+    within = torch.maximum(sign * anywhere[rows].mean(0), sign * anywhere.mean(0))
+    # What one type spills can be all that another type has of both genes.
+    for stratum in cells.strata if receiver == POOLED and len(cells.strata) > 1 else ():
+        products = sign * anywhere[stratum.rows]
+        within = torch.maximum(within, products.mean(0) - 2 * products.std(0, correction=0) / len(products) ** 0.5)
+    unexplained = sign * (exposure.adjust_all(source, receiver, Given.STATES) * rest).mean(0)
+    touching = float(cells.kernels[0].count.mean())
+    bound = torch.maximum(2 * spillover.MAX_RATE * within, PATCH_SHARE * touching * unexplained)
+    spilled = bound.clamp_min(0) * (cells.discount / exposure.n_neighbours)
     line = (1 - spilled / product.abs().clamp_min(1e-12)).clamp_min(0)
     # Spill-over bends a little too, but never more than it slopes.
     size = plain.bend.square().mean(0).sqrt() / plain.line.square().mean(0).sqrt().clamp_min(1e-12)
@@ -172,7 +185,7 @@ def _correlate(exposure: Exposure, receiver: int, found: Residuals, given: Given
     for x in (found.line, found.bend):
         product, scale = (x * y).sum(0), x.square().sum(0) * y.square().sum(0)
         variance = paired_variance(spectrum(cells, x, receiver), of_response) / exposure.dof_share(receiver, given)
-        variance = floored(variance, scale)
+        variance = floored(variance, scale, max(MIN_ERROR, SMOOTH_LEFTOVER * exposure.n_neighbours**0.5))
         results.append(torch.stack([z_of(product, scale), z_of(variance.sqrt(), scale), z_of(product, variance)]))
     r, se, z = torch.stack(results, 1)
     return r, se, z

@@ -37,20 +37,31 @@ if TYPE_CHECKING:
     from .cells import Cells
     from .exposure import Exposure
 
-N_SEEDS = (4, 6)  # at contact and beyond it
+#: How many programmes to propose under which covariates. The first two are at contact. A strong programme's sinks are
+#: a hidden state themselves, and show only while the cell's own states stay in.
+N_SEEDS = {Given.STATES: 3, Given.STATES_AROUND: 1, Given.TYPES: 6}
 MAX_GENES = 1000
 TRAINING_CELLS = 10_000
 MIN_TRAINING_CELLS = 400  # in a rarer type, a search among so many genes finds mostly noise
 N_PIECES = 12
 MIDDLE = 2  # the range at which programmes are sought beyond contact
-COLUMNS = {"receiver": int, "scale": int, "weight": float, "se": float, "qvalue": float, "edge_pvalue": float}
+COLUMNS = {
+    "receiver": int,
+    "scale": int,
+    "given": int,
+    "weight": float,
+    "se": float,
+    "qvalue": float,
+    "edge_pvalue": float,
+}
 
 
 class Context(NamedTuple):
-    """A range and a receiver."""
+    """A range, a receiver, and the covariates under which a programme is sought there."""
 
     exposure: Exposure
     receiver: int
+    given: Given
 
 
 @dataclass(frozen=True)
@@ -77,7 +88,7 @@ class Programmes:
         scores = [
             torch.cat(
                 _standardized(
-                    Context(exposures[0], row.receiver),
+                    Context(exposures[0], row.receiver, Given.OWN),
                     g[:, [row.network]] * row.source_sign,
                     f[:, [row.network]] * row.sink_sign,
                 ),
@@ -107,9 +118,14 @@ def find_programmes(
 ) -> Programmes:
     """Propose, train and test. Programmes are sought at contact and at one middle range."""
     cells, seeds = exposures[0].cells, []
-    for scale in sorted({0, min(MIDDLE, len(exposures) - 1)}):
-        contexts = [Context(exposures[scale], receiver) for receiver in cells.receivers]
-        seeds += distinct((seed for context in contexts for seed in _seeds(context, candidates)), N_SEEDS[scale > 0])
+    for given, count in N_SEEDS.items():
+        exposure = exposures[min(MIDDLE, len(exposures) - 1) if given == Given.TYPES else 0]
+        if (given == Given.TYPES and not exposure.scale) or (
+            given == Given.STATES_AROUND and not cells.states.shape[1]
+        ):
+            continue
+        contexts = [Context(exposure, receiver, given) for receiver in cells.receivers]
+        seeds += distinct((seed for context in contexts for seed in _seeds(context, candidates)), count)
     if not seeds:
         return Programmes.none(cells)
     scales = tuple((seed.genes, _per_sd(cells, seed)) for seed in seeds)
@@ -150,12 +166,12 @@ def _training_rows(context: Context) -> Tensor:
 
 def exposed(context: Context, x: Tensor) -> Tensor:
     """Give the receivers' exposure to ``x`` as the test of an edge (at contact) or of an association sees it."""
-    exposure, receiver = context
+    exposure, receiver, _ = context
     rows = exposure.cells.rows_of(receiver)
     mean = exposure.mean(x, rows)
     if exposure.scale:
-        return exposure.adjust_all(exposure.beyond_contact(x, mean, rows), receiver, Given.TYPES)
-    return partial_out(*(exposure.adjust_all(v, receiver, Given.STATES) for v in (mean, exposure.region(x, rows))))
+        return exposure.adjust_all(exposure.beyond_contact(x, mean, rows), receiver, context.given)
+    return partial_out(*(exposure.adjust_all(v, receiver, context.given) for v in (mean, exposure.region(x, rows))))
 
 
 def _seeds(context: Context, candidates: Candidates) -> Iterator[Seed[Context]]:
@@ -171,8 +187,7 @@ def _seeds(context: Context, candidates: Candidates) -> Iterator[Seed[Context]]:
         spread = cells.residual[rows][used].norm(dim=0).cpu().numpy()[genes]
         genes = np.sort(genes[np.argsort(-spread, kind="stable")[:MAX_GENES]])
     x = torch.cat([exposed(context, cells.columns(run).contiguous())[used] for run in cells.blocks(genes)], 1)
-    y, given = cells.columns(genes, rows), Given.TYPES if context.exposure.scale else Given.STATES
-    y = context.exposure.adjust_all(y, context.receiver, given)[used]
+    y = context.exposure.adjust_all(cells.columns(genes, rows), context.receiver, context.given)[used]
     product = x.T @ y
     if not context.exposure.scale and cells.discount:
         spilled = 2 * spillover.MAX_RATE / context.exposure.n_neighbours * (y.T @ y)
@@ -211,7 +226,7 @@ def _confirm(
     context: Context, sources: NDArray[np.intp], sinks: NDArray[np.intp], g: Tensor, f: Tensor
 ) -> tuple[dict[str, Any], pd.DataFrame, Tensor]:
     """Test a trained programme on the held-out cells, and each of its genes against the other side's score."""
-    exposure, receiver = context
+    exposure, receiver, _ = context
     cells, rows = exposure.cells, exposure.cells.rows_of(receiver)
     g, f = _standardized(context, g, f)
     loadings = torch.cat([standardize(cells.columns(sources), 1e-9).T @ g / cells.n, _loadings(cells, sinks, f, rows)])[
@@ -231,7 +246,8 @@ def _confirm(
         found = associate(exposure, receiver, g, exposure.mean(g, rows), pairs.sink[rows])
         weight, se, z = float(found.weight), float(found.se), float(found.z * (found.weight > 0))
     row = {
-        "receiver": receiver, "scale": exposure.scale, "weight": weight / dilution, "se": se / dilution,
+        "receiver": receiver, "scale": exposure.scale, "given": int(context.given),
+        "weight": weight / dilution, "se": se / dilution,
         "pvalue": float((chi_sf(z) / 2 if z else 1) if exposure.scale else edge_pvalue),  # the sign was foretold
         "edge_pvalue": float(edge_pvalue),
         "source_sign": along, "sink_sign": up,

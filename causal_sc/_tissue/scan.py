@@ -15,7 +15,7 @@ from causal_sc._runtime import progress
 from causal_sc._stats.curves import bump
 from causal_sc._stats.regression import partial_out, standardize
 from causal_sc._stats.robust import cross_variance
-from causal_sc._stats.testing import critical_z
+from causal_sc._stats.testing import critical_z, under_dependence
 
 from . import associations
 from .cells import take_columns
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from .exposure import Exposure
 
 #: How many pairs pass a screen by chance. They set its threshold, below that of any call at any usual ``fdr``.
-CHANCE_ASSOCIATIONS, CHANCE_EDGES = 100, 10
+CHANCE_ASSOCIATIONS, CHANCE_EDGES = 100, 30
 KEYS = ["source", "target", "receiver", "scale"]
 
 
@@ -53,6 +53,11 @@ class Family:
         by_type = len(candidates.cell_types) * len(candidates.targets)
         pairs, beyond_contact = candidates.n_pairs * n_receivers, n_scales - 1
         return cls(pairs * n_scales, pairs * beyond_contact, by_type * n_receivers * beyond_contact)
+
+    def corrections(self) -> dict[str, float]:
+        """Give the factor by which the best p-value of each claim is raised."""
+        counts = {"edge": self.edges, "association": self.genes or self.cell_types}
+        return {claim: under_dependence(max(count, 1)) for claim, count in counts.items()}
 
 
 @dataclass(frozen=True)

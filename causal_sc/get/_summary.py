@@ -47,7 +47,7 @@ def summary(adata: AnnData, key: str | None = None) -> str:
     >>> adata = csc.datasets.series(n_genes=20)
     >>> csc.tl.geass(adata, graph="time_graph")
     >>> csc.get.summary(adata).splitlines()[0]
-    'GEASS along a track: 2,000 cells x 20 genes, values as given.'
+    'GEASS along a track: 1,000 cells x 20 genes, values as given.'
     """
     if key is None:
         keys = [name for name, value in adata.uns.items() if is_result(value)]

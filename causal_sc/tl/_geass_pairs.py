@@ -12,7 +12,7 @@ from causal_sc._inputs.names import GeneNames
 from causal_sc._inputs.slots import examples, require_anndata
 from causal_sc._results import FORMAT_VERSION, name_column, stored, write
 from causal_sc._results.tables import readable, storable
-from causal_sc._stats.testing import critical_z, detectable, under_dependence
+from causal_sc._stats.testing import critical_z, detectable
 from causal_sc.get._responses import Responses
 
 from ._geass_inputs import read_inputs
@@ -68,7 +68,7 @@ def geass_pairs(
     >>> import causal_sc as csc
     >>> adata = csc.datasets.tissue(n_cells=1000, n_genes=20, n_pairs=2)
     >>> csc.tl.geass(adata, cell_type_key="cell_type", sample_key="sample")
-    >>> tests = csc.tl.geass_pairs(adata, ("gene01", "gene02"))
+    >>> tests = csc.tl.geass_pairs(adata, tuple(adata.var_names[:2]))
     """
     require_anndata(adata)
     result = stored(adata, key, "geass")
@@ -93,7 +93,7 @@ def geass_pairs(
 
     table = tissue.named(table, exposures)
     margin = critical_z(0.05) * table["se"]
-    n_tests = table["claim"].map(lambda claim: under_dependence(max(result["n_tests"][claim], 1))).to_numpy(float)
+    n_tests = table["claim"].map(result["n_tests"]).to_numpy(float)
     table = table.assign(
         low=table["weight"] - margin, high=table["weight"] + margin,
         detectable=detectable(table["se"], (settings.fdr or 0.05) / n_tests),

@@ -178,6 +178,6 @@ def _counts(result: Fit, tissue: Tissue, knowledge: Knowledge) -> dict[str, Any]
             "receivers": receivers.to_numpy(object),
         },
         "units": "coordinates" if cells.layout.links is None else "steps",
-        "n_tests": {"edge": result.family.edges, "association": result.family.genes or result.family.cell_types},
+        "n_tests": result.family.corrections(),
         "detectable": result.detectable,
     }

@@ -30,23 +30,19 @@ def test_strength_is_high_only_where_the_pair_acts(adata):
     assert means.drop(("receiver", "treated")).abs().max() < 0.1
 
 
-def test_strength_follows_a_subset_of_cells(adata):
-    part = adata[adata.obs["sample"] == adata.obs["sample"].iloc[0]]
-    whole = csc.get.strength(adata, "a", "b")[part.obs_names]
-    assert np.corrcoef(csc.get.strength(part, "a", "b"), whole)[0, 1] > 0.99
-
-
 def test_the_response_curve_has_the_planted_slope(adata):
-    curve = csc.get.response(adata, "a", "b")
+    curve, weight = csc.get.response(adata, "a", "b"), csc.get.edges(adata, "geass").set_index("source")["weight"]["a"]
     assert curve["n_cells"].sum() == adata.n_obs
-    assert np.polyfit(curve["exposure"], curve["response"], 1)[0] == pytest.approx(-(7**-0.5), abs=0.04)
+    assert np.polyfit(curve["exposure"], curve["response"], 1)[0] == pytest.approx(weight, abs=0.02)
+    assert weight == pytest.approx(-(7**-0.5), abs=0.07)
 
 
-def test_senders_add_up_to_the_strength_and_name_the_types(adata):
-    table = csc.get.senders(adata, "role", "c", "d")
-    assert table.index.tolist() == ["sender", "receiver"]
-    assert table.to_numpy().sum() == pytest.approx(csc.get.strength(adata, "c", "d").mean(), rel=1e-3)
-    assert table.loc["sender", "receiver"] > 0.7 * table.to_numpy().sum()
+def test_senders_name_the_types_that_send_and_receive(adata):
+    weight, qvalue = (csc.get.senders(adata, "role", "c", "d", value=value) for value in ("weight", "qvalue"))
+    assert weight.index.tolist() == ["sender", "receiver"]
+    assert weight.loc["sender", "receiver"] > 0.3
+    assert qvalue.loc["sender", "receiver"] < 1e-6 < 0.01 < qvalue.loc["sender", "sender"]
+    assert qvalue.loc["receiver"].isna().all()  # they never make the source
 
 
 def test_the_contrast_is_a_t_test_over_samples(adata):

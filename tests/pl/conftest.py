@@ -60,7 +60,7 @@ def tissue():
     for name in ("sample", "cell_type"):
         adata.obs[name] = adata.obs[name].cat.rename_categories(lambda label: f"_$\\{label}^$")
     adata.obs["time"] = np.random.default_rng(0).random(adata.n_obs)
-    csc.tl.geass(adata, covariates="cell_type", sample_key="sample")
+    csc.tl.geass(adata, cell_type_key="cell_type", sample_key="sample")
     assert len(csc.get.edges(adata, "geass")) >= 2
     return adata
 

@@ -86,11 +86,14 @@ def test_response_senders_and_samples_draw_their_tables(tissue):
     np.testing.assert_allclose(curve.get_xydata(), get.response(tissue, source, target)[["exposure", "response"]])
 
     ax, table = pl.geass_senders(tissue, "cell_type", source, show=False), get.senders(tissue, "cell_type", source)
-    np.testing.assert_allclose(ax.images[0].get_array(), table, rtol=1e-5)
+    passed = (get.senders(tissue, "cell_type", source, value="qvalue") <= 0.05).to_numpy()
+    np.testing.assert_allclose(ax.images[0].get_array()[passed], table.to_numpy()[passed], rtol=1e-5)
+    assert len(ax.collections[-1].get_offsets()) == passed.sum() > 0
     assert (ax.get_ylabel(), names(ax.yaxis)) == ("sender", list(table.index))
 
     ax = pl.geass_samples(tissue, "sample", "condition", n_pairs=1, show=False)
-    effects = get.by_sample(tissue, "sample").set_index(["source", "target", "sample"])["effect"]
+    effects = get.by_sample(tissue, "sample").drop_duplicates(["source", "target", "sample"])
+    effects = effects.set_index(["source", "target", "sample"])["effect"]
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["control", "treated"]
     for dots, (_, cells) in zip(ax.collections, tissue.obs.groupby("condition", observed=True), strict=True):
         expected = [effects[source, target, sample] for sample in cells["sample"].unique()]

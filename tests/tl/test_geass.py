@@ -7,7 +7,8 @@ from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
 import causal_sc as csc
-from causal_sc._geass import tiles, train
+from causal_sc._dynamics import tiles
+from causal_sc._geass import programmes
 from causal_sc._runtime import DivergenceError
 
 TISSUE = {"covariates": "cell_type", "sample_key": "sample"}
@@ -112,8 +113,8 @@ def test_tissue_gives_its_pairs_and_nothing_else(arguments):
         (lambda: csc.datasets.tissue(n_cells=3000, n_genes=100, n_pairs=0), TISSUE),
         (lambda: csc.datasets.tissue(n_cells=3000, n_genes=100, n_pairs=0), {}),
         (lambda: csc.datasets.tissue(n_cells=300, n_genes=600, n_pairs=0, n_samples=1), {}),
-        (lambda: csc.datasets.tissue(n_cells=40_000, n_genes=30, n_pairs=0, rng=4), TISSUE),
-        (lambda: csc.datasets.tissue(n_cells=12_000, n_genes=700, n_pairs=0), {"stages": "moments", **TISSUE}),
+        (lambda: csc.datasets.tissue(n_cells=25_000, n_genes=30, n_pairs=0, rng=4), TISSUE),
+        (lambda: csc.datasets.tissue(n_cells=8000, n_genes=500, n_pairs=0), {"stages": "moments", **TISSUE}),
         (lambda: csc.datasets.series(n_links=0, n_genes=20), {"graph": "time_graph"}),
         (lambda: csc.datasets.trajectory(n_cells=1500, n_genes=80, random_velocity=True), {"graph": "velocity_graph"}),
     ],
@@ -185,11 +186,11 @@ def test_a_cascade_is_put_in_order():
     assert not (truth & ~called & called.T).any()
 
 
-def test_tiles_give_the_pairs_and_profiles_of_one_piece(monkeypatch):
-    adata = csc.datasets.tissue(n_cells=6000, n_genes=60, n_pairs=2, effect=0.8)
-    whole = csc.tl.geass(adata, copy=True, **TISSUE)
-    monkeypatch.setattr(tiles, "TILE_CELLS", (2000, 2000))
-    csc.tl.geass(adata, **TISSUE)
+def test_tiles_of_a_series_give_the_pairs_of_one_piece(monkeypatch):
+    adata = csc.datasets.series(n_cells=3000, n_genes=12, n_links=3, effect=0.8)
+    whole = csc.tl.geass(adata, "time_graph", copy=True)
+    monkeypatch.setattr(tiles, "TILE_CELLS", (1000, 1000))
+    csc.tl.geass(adata, "time_graph")
     assert adata.uns["geass"]["expression"]["n_tiles"] == 3
     np.testing.assert_array_equal(selected(adata), selected(whole))
     assert np.corrcoef(csc.get.strength(adata), csc.get.strength(whole))[0, 1] > 0.7
@@ -201,15 +202,17 @@ def test_n_genes_gives_exactly_that_many_with_true_genes_first(n_genes):
     csc.tl.geass(adata, "time_graph", n_genes=n_genes, stages="moments")
     assert selected(adata).sum() == n_genes
     assert (selected(adata) & planted(adata)).sum() == min(n_genes, planted(adata).sum())
+    assert not (adata.var["geass_significant"] & ~planted(adata)).any()
 
 
 def test_the_papers_procedure_selects_by_its_gates():
     adata, mean = in_space(np.random.default_rng(0), 1000, 12)
-    adata.X[:, 0] += 4 * np.abs(mean @ adata.X[:, 1])
-    csc.tl.geass(adata, stages="network", adjust=False, fdr=None, penalty=0.04)
-    assert adata.var[["geass_source", "geass_sink"]][:2].to_numpy().tolist() == [[False, True], [True, False]]
+    adata.X[:, 0] += 3 * np.maximum(mean @ adata.X[:, 1], 0)
+    csc.tl.geass(adata, stages="network", adjust=False, fdr=None, penalty=0.01)
+    assert set(adata.var["geass_role"][:2]) == {"source", "sink"}
+    assert selected(adata)[:2].all()
     assert selected(adata).sum() < 8
-    assert adata.uns["geass"]["network"]["penalty"] == 0.04
+    assert adata.uns["geass"]["network"]["penalty"] == 0.01
 
 
 def test_a_seed_repeats_exactly_even_in_inference_mode():
@@ -222,7 +225,7 @@ def test_a_seed_repeats_exactly_even_in_inference_mode():
 
 def test_divergence_is_an_error(monkeypatch):
     adata, _ = two_in_space(np.random.default_rng(0))
-    monkeypatch.setattr(train, "RATE", 1e30)
+    monkeypatch.setattr(programmes, "RATE", 1e30)
     with pytest.raises(DivergenceError):
         csc.tl.geass(adata)
     assert "geass" not in adata.uns

@@ -1,33 +1,25 @@
 import numpy as np
 import pytest
 from scipy import sparse
-from scipy.sparse import csgraph
 
 import causal_sc as csc
-from causal_sc._geass.graph import FOLDS, Links, split
+from causal_sc._dynamics.graph import FOLDS, Links, split
 
 
 @pytest.fixture(scope="module")
-def space():
+def links():
     adata = csc.datasets.tissue(n_cells=1200, n_genes=2, n_pairs=0, n_samples=2)
-    return Links.read(sparse.csr_array(adata.obsp["spatial_connectivities"]), "space")
-
-
-def test_the_ring_is_the_cells_two_steps_away(space):
-    steps = csgraph.shortest_path(space.causes, directed=False, unweighted=True)
-    ring = space.ring().toarray()
-    np.testing.assert_array_equal(ring > 0, steps == 2)
-    np.testing.assert_allclose(ring.sum(1), 1, rtol=1e-5)
+    return Links.read(sparse.csr_array(adata.obsp["spatial_connectivities"]), "flow")
 
 
 @pytest.mark.parametrize("tile_cells", [5000, 500])
-def test_tiles_hold_each_cell_once_and_folds_keep_neighbours_together(space, tile_cells):
-    tiles = split(space, tile_cells, np.random.default_rng(0))
+def test_tiles_hold_each_cell_once_and_folds_keep_neighbours_together(links, tile_cells):
+    tiles = split(links, tile_cells, np.random.default_rng(0))
     cells = np.concatenate([tile.cells for tile in tiles])
     assert sorted(cells) == list(range(1200))
     assert all(len(tile.cells) <= tile_cells and set(tile.fold) == set(range(FOLDS)) for tile in tiles)
     fold = np.concatenate([tile.fold for tile in tiles])[np.argsort(cells)]
-    start, end = space.causes.nonzero()
+    start, end = links.causes.nonzero()
     assert (fold[start] == fold[end]).mean() > 0.75
 
 
@@ -40,5 +32,5 @@ def test_a_chain_with_shortcuts_is_a_track_whatever_the_order_of_cells():
     np.testing.assert_array_equal(order[now] - order[before], 1)
 
 
-def test_equal_transition_weights_have_no_drift(space):
-    assert not Links.read(space.causes, "flow").drift.count_nonzero()
+def test_equal_transition_weights_have_no_drift(links):
+    assert not Links.read(links.causes.T.tocsr(), "flow").drift.count_nonzero()

@@ -2,9 +2,8 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from causal_sc._geass.algebra import Operator, leading_axes, orthonormal, without
-from causal_sc._geass.prune import _wald
-from causal_sc._geass.start import sides
+from causal_sc._operator import Operator
+from causal_sc._stats.regression import batch_residualize, leading_axes, orthonormal, residualize
 
 
 def tensor(values, device):
@@ -30,7 +29,7 @@ def test_projection_matches_least_squares_on_a_singular_design(device):
     basis = orthonormal(tensor(design, device))
     assert basis.shape[1] == 3
     expected = x - design @ np.linalg.lstsq(design, x)[0]
-    np.testing.assert_allclose(without(tensor(x, device), basis).cpu(), expected, atol=1e-4)
+    np.testing.assert_allclose(residualize(tensor(x, device), basis).cpu(), expected, atol=1e-4)
 
 
 def test_leading_axes_match_a_full_decomposition(device):
@@ -42,27 +41,16 @@ def test_leading_axes_match_a_full_decomposition(device):
     np.testing.assert_allclose(np.abs(vectors.cpu().numpy().T @ expected_vectors[:, :-4:-1]), np.eye(3), atol=1e-2)
 
 
-def test_a_group_explains_what_dropping_it_from_the_regression_loses(device):
+def test_an_average_over_a_run_of_rows_matches_the_dense_one(device):
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(300, 6)) + rng.normal(size=(300, 1))
-    y = x @ rng.normal(0, 0.3, 6) + rng.normal(size=300)
-    x, y = x / np.sqrt((x**2).mean(0)), y / np.sqrt((y**2).mean())
-
-    def loss(columns):
-        return np.linalg.lstsq(x[:, columns], y)[1][0]
-
-    active = torch.tensor([[True, True, False]], device=device)
-    found = _wald(tensor(x.T @ x / 300, device)[None], tensor(y @ x / 300, device).view(1, 3, 2), active)
-    expected = [loss([2, 3]) / loss([0, 1, 2, 3]) - 1, loss([0, 1]) / loss([0, 1, 2, 3]) - 1, 0]
-    np.testing.assert_allclose(found[0].cpu(), expected, atol=1e-3)
+    links, x = rng.random((30, 30)) < 0.2, rng.normal(size=(30, 3))
+    links[12] = False
+    found = Operator(sparse.csr_array(links), device, average=True)(tensor(x, device), slice(10, 20))
+    np.testing.assert_allclose(found.cpu(), (links @ x / np.maximum(links.sum(1), 1)[:, None])[10:20], atol=1e-5)
 
 
-def test_the_start_separates_every_pair_and_puts_clear_effects_here(device):
-    energy = np.zeros((9, 9))
-    energy[0, 1] = 9  # one-way
-    energy[2, 3], energy[3, 2] = 5, 5.1  # as good as symmetric
-    energy[np.ix_([4, 5], [6, 7, 8])], energy[np.ix_([6, 7, 8], [4, 5])] = 3, 2
-    here = sides(tensor(energy, device)).tolist()
-    assert here[:2] == [False, True]
-    assert here[2] != here[3]
-    assert here[4:] == [False, False, True, True, True]
+def test_a_batch_of_regressions_matches_least_squares_with_an_empty_covariate(device):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(3, 4, 200)) * [[1], [100], [0.01], [0]], rng.normal(size=(3, 2, 200))
+    expected = [b - (a.T @ np.linalg.lstsq(a.T, b.T)[0]).T for a, b in zip(x, y, strict=True)]
+    np.testing.assert_allclose(batch_residualize(tensor(y, device), tensor(x, device)).cpu(), expected, atol=1e-3)

@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+import torch
+from scipy import ndimage
+
+from causal_sc._stats.robust import Spectrum, cross_variance, paired_variance
+from causal_sc._tissue.layout import hilbert_index
+
+
+def spectrum(values, device):
+    return Spectrum.of(torch.tensor(values, dtype=torch.float32, device=device))
+
+
+@pytest.mark.parametrize("n", [1, 2, 37, 64])
+def test_the_contrasts_keep_the_sum_of_squares(n, device):
+    x = np.random.default_rng(n).normal(1, 1, (n, 3))
+    np.testing.assert_allclose(spectrum(x, device).contrasts.sum(0).cpu(), (x**2).sum(0), rtol=1e-4)
+
+
+def test_paired_variances_are_the_diagonal_of_all(device):
+    x, y = (spectrum(values, device) for values in np.random.default_rng(0).normal(size=(2, 100, 4)).cumsum(1))
+    np.testing.assert_allclose(paired_variance(x, y).cpu(), cross_variance(x, y).diagonal().cpu(), rtol=1e-4)
+
+
+@pytest.mark.parametrize(("smoothing", "patchy"), [(0, False), (1, False), (3, False), (1, True)])
+def test_unrelated_patterns_give_z_values_of_about_unit_variance(smoothing, patchy, device):
+    rng, side = np.random.default_rng(0), 64
+    fields = ndimage.gaussian_filter(rng.normal(size=(side, side, 120)), (smoothing, smoothing, 0), mode="wrap")
+    fields = fields / fields.std() + rng.normal(size=fields.shape)
+    fields[16:] *= 0.1 if patchy else 1
+    values = fields.reshape(-1, 120)[np.argsort(hilbert_index(np.indices((side, side)).reshape(2, -1).T.astype(float)))]
+    x, y = np.split(values - values.mean(0), 2, axis=1)
+    z = x.T @ y / np.sqrt(cross_variance(spectrum(x, device), spectrum(y, device)).cpu().numpy())
+    naive = x.T @ y / np.sqrt(np.outer((x**2).sum(0), (y**2).sum(0)) / len(x))
+    assert 0.85 < z.std() < (1.35 if smoothing > 1 else 1.15)
+    assert naive.std() > 1.5 or not smoothing
