@@ -100,7 +100,9 @@ class Network(nn.Module):
         f, g = self.embed(x, stream)
         return f, g, self.h(gather(g.transpose(0, 1)).transpose(0, 1))
 
-    def objective(self, embeddings: tuple[Tensor, ...], weight: Tensor, *, discount: bool, noise: float = 1e-4) -> tuple[Tensor, Tensor]:
+    def objective(
+        self, embeddings: tuple[Tensor, ...], weight: Tensor, *, discount: bool, noise: float = 1e-4
+    ) -> tuple[Tensor, Tensor]:
         """Give each copy's information and its Gaussian regulariser.
 
         With ``discount`` the information is mTE, ``I(f, h) - I(f, g)``. Without, it is ``I(f, h)`` alone. Each embedding

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from .cells import Cells
 
 MAX_COMPONENTS = 12
+#: Each component takes some of every source away with it, most of all in a small panel. Where the cell types are
+#: known, one for this many genes is enough. Where they are not, they are among the states.
+GENES_PER_COMPONENT = 25
 SAMPLE_CELLS = 20_000
 MIN_CARRIERS = 5  # a component that fewer genes carry may be an interaction
 
@@ -24,24 +27,28 @@ def hidden_states(cells: Cells) -> Tensor:
 
     The second kind are smooth fields that are too faint to see in one cell, but that a mean over many cells shows.
     """
+    n_genes = cells.residual.shape[1]
+    limit = min(max(n_genes // MIN_CARRIERS, 1), MAX_COMPONENTS)
+    if len(cells.receivers) > 1:
+        limit = min(limit, max(n_genes // GENES_PER_COMPONENT, MIN_CARRIERS))
     sample = cells.residual[cells.along[:: cells.n // SAMPLE_CELLS + 1]]
-    states = cells.residual @ _components(sample)
+    states = cells.residual @ _components(sample, limit)
     size = SIZES[-2]
     blocks = cells.along[: cells.n // size * size].view(-1, size)
     if len(blocks) > 4 * MAX_COMPONENTS:
         means = torch.nn.functional.embedding_bag(blocks, cells.residual)
         known = orthonormal(states[blocks].mean(1))
-        states = torch.cat([states, cells.residual @ _components(residualize(means, known))], 1)
+        states = torch.cat([states, cells.residual @ _components(residualize(means, known), limit)], 1)
     return orthonormal(standardize(states)) * cells.n**0.5
 
 
-def _components(x: Tensor) -> Tensor:
+def _components(x: Tensor, limit: int) -> Tensor:
     """Give the genes' weights in the components that many genes carry and that stand out of the noise.
 
     The edge of the noise is ``(1 + sqrt(p / n))^2`` (Marchenko and Pastur 1967).
     """
     spread, (n, p) = x.square().mean(0).sqrt(), x.shape
     x = standardize(x, 1e-6)
-    values, axes = leading_axes(x.T @ x / n, max(min(MAX_COMPONENTS, p // MIN_CARRIERS), 1))
+    values, axes = leading_axes(x.T @ x / n, limit)
     kept = (1 / axes.pow(4).sum(0) >= MIN_CARRIERS) & (values > (1 + (p / n) ** 0.5) ** 2)
     return axes[:, kept] / spread.clamp_min(1e-6)[:, None]
