@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
-TISSUE = {"covariates": "cell_type", "sample_key": "sample"}
+TISSUE = {"cell_type_key": "cell_type", "sample_key": "sample"}
 PROBLEMS = {
     "series": (partial(csc.datasets.series, response="curved"), {"graph": "time_graph"}),
     "tissue pairs": (partial(csc.datasets.tissue, n_cells=20_000, n_genes=100), TISSUE),

@@ -192,7 +192,10 @@ def test_importing_the_package_loads_nothing_heavy():
     assert not {"torch", "matplotlib.pyplot", "scanpy", "numba", "squidpy", "scvelo"} & set(loaded)
 
 
-@pytest.mark.parametrize(("model", "other"), [("_geass", "_nodags"), ("_tissue", "_dynamics"), ("_dynamics", "_tissue"), ("_nodags", "_geass")])
+@pytest.mark.parametrize(
+    ("model", "other"),
+    [("_geass", "_nodags"), ("_tissue", "_dynamics"), ("_dynamics", "_tissue"), ("_nodags", "_geass")],
+)
 def test_a_model_imports_neither_anndata_nor_the_other_model(model, other):
     imported = set()
     for path in (Path(csc.__file__).parent / model).glob("*.py"):

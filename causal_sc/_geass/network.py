@@ -105,8 +105,8 @@ class Network(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """Give each copy's information and its Gaussian regulariser.
 
-        With ``discount`` the information is mTE, ``I(f, h) - I(f, g)``. Without, it is ``I(f, h)`` alone. Each embedding
-        is read through ``noise`` of this variance.
+        With ``discount`` the information is mTE, ``I(f, h) - I(f, g)``. Without, it is ``I(f, h)`` alone.
+        Each embedding is read through ``noise`` of this variance.
         """
         mean, covariance = covariance_of(torch.cat(embeddings, 2), weight)
         scale = (covariance.diagonal(dim1=1, dim2=2) + noise).rsqrt()

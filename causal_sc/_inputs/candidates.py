@@ -26,8 +26,9 @@ logger = logging.getLogger("causal_sc")
 
 @dataclass(frozen=True)
 class Knowledge:
-    """``receptors`` has a row for each ``ligand`` (a position) and ``receptor`` (a name), with its measured ``subunits``.
+    """The ``candidates``, and what the tables add to them.
 
+    ``receptors`` has a row for each ``ligand`` (a position) and ``receptor`` (a name), with its measured ``subunits``.
     A row of ``target_sets`` weighs a source's targets. ``n_absent`` counts the names that are no modelled gene.
     """
 

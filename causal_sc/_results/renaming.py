@@ -66,6 +66,6 @@ def _require_same_names(adata: AnnData, key: str, result: Mapping[str, Any]) -> 
         lost = "genes" in result and not adata.var_names.isin(np.asarray(result["genes"], object)).any()
     if lost:
         raise ValueError(
-            f"Genes were renamed after the fit: the result {key!r} has {examples(called['source'][~named].unique(), 3)}, "
+            f"Genes were renamed after the fit: the result has {examples(called['source'][~named].unique(), 3)}, "
             f"and var_names has {examples(adata.var_names, 3)}. Restore the old var_names, or run the tool again."
         )

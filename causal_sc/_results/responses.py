@@ -35,7 +35,7 @@ def with_curves(pairs: pd.DataFrame, exposure: NDArray[np.float32], response: ND
 
 def fingerprint(*arrays: NDArray[Any]) -> int:
     """Give a number that tells one fit's cells from another's after they are joined."""
-    return sum(zlib.crc32(np.ascontiguousarray(array[:1000])) for array in arrays) % 2**31
+    return sum(zlib.crc32(array[:1000].tobytes()) for array in arrays) % 2**31
 
 
 def from_genes(

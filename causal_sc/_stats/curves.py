@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
+import numpy as np
+
 Values = TypeVar("Values", bound=Any)
 
 
 def bump(x: Values) -> Values:
     """Give ``exp(-x^2 / 3)`` of a standardised array or tensor. It is bounded, so no outlier can carry it."""
     exponent = x * x / -3
-    if hasattr(exponent, "exp_"):
-        return exponent.exp_()
-    import numpy as np
-
-    return np.exp(exponent)
+    return exponent.exp_() if hasattr(exponent, "exp_") else np.exp(exponent)

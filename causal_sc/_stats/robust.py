@@ -30,7 +30,8 @@ class Spectrum:
     @classmethod
     def of(cls, x: Tensor) -> Spectrum:
         """Transform the columns of ``x``. A row without a partner is paired with zero."""
-        contrasts, levels, first = x.new_empty((len(x) + len(x).bit_length() + 1, x.shape[1])), [], 0
+        contrasts, first = x.new_empty((len(x) + len(x).bit_length() + 1, x.shape[1])), 0
+        levels: list[Tensor] = []
         while True:
             pairs, odd = divmod(len(x), 2)
             level, sums = contrasts[first : first + pairs + odd], x.new_empty((pairs + odd, x.shape[1]))

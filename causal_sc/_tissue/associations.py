@@ -115,5 +115,5 @@ def scan(
             yield pd.DataFrame({
                 "source": sources[own][i.cpu().numpy()], "target": targets[j.cpu().numpy()],
                 "receiver": receiver, "scale": exposure.scale,
-                **{name: values[i, j].cpu().numpy() for name, values in zip(("weight", "se", "z"), found, strict=False)},
+                **{name: getattr(found, name)[i, j].cpu().numpy() for name in ("weight", "se", "z")},
             })  # fmt: skip

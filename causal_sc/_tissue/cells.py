@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from .kernels import kernels
 from .states import hidden_states
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
     from numpy.typing import ArrayLike, NDArray
 
@@ -102,7 +102,7 @@ class Cells:
         self.residual = self._read(slides.matrix.subset(chosen), np.argsort(order))
         self.is_logged = bool((self.residual.amin() >= 0) & (self.residual.amax() <= LARGEST_LOG))
         self.size = self._size_factors(None if slides.depth is None else slides.depth[self.index])
-        self.total = self.blockwise_sum(lambda level: level.expm1()) if self.is_logged else None
+        self.total = self.blockwise_sum(lambda level: level.expm1() if self.is_logged else level)
         self.profiles = self._profiles()
 
         pieces = np.where(np.bincount(self.layout.piece) >= MIN_RECEIVERS, np.arange(self.layout.piece.max() + 1), -1)
@@ -127,7 +127,7 @@ class Cells:
         """Cut ``genes`` into runs that keep temporaries small."""
         return np.array_split(genes, -(-len(genes) // max(BLOCK_VALUES // self.n, 32))) if len(genes) else []
 
-    def blockwise_sum(self, function: Any) -> Tensor:
+    def blockwise_sum(self, function: Callable[[Tensor], Tensor]) -> Tensor:
         """Sum a function of the matrix over the genes."""
         step = BLOCK_VALUES // self.residual.shape[1] + 1
         return torch.cat([function(rows).sum(1, keepdim=True) for rows in self.residual.split(step)])

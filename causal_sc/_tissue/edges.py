@@ -71,47 +71,41 @@ def edges(
     ``modules`` adds the pairs that programmes vouch for, with q-values of their own, unless a pair that stands by
     itself explains them. A pair whose direction cannot be told has a row for each reading that is a candidate.
     """
-
     table = tested(exposures, hopeful[:MAX_TESTED])
     # Adjustment can fake an effect in the full regression. The plain one need only be corrected for the pairs that pass
     # there, or for the number of genes if that is larger.
     passed = int((fdr_bh(chi_sf(table["z"]), under_dependence(n_tests)) <= CONTENDER).sum())
     n_checks = min(max(len(candidates.targets), under_dependence(passed * len(exposures))), n_tests)
-
-    def with_qvalues(table: pd.DataFrame) -> pd.DataFrame:
-        table = table.assign(fooled=np.minimum(chi_sf(table["check"]) * n_checks, 1))
-        hopeless = table["fooled"] > CONTENDER
-        alone = np.maximum(chi_sf(table["z"]) * under_dependence(n_tests), table["fooled"])
-        table = best_rows(table.iloc[np.lexsort([-table["z"], alone.clip(upper=1e9), hopeless])])
-        p = np.where(table["fooled"] > CONTENDER, 1, chi_sf(table["z"]))
-        qvalue = np.maximum(fdr_bh(p, under_dependence(n_tests)), table.pop("fooled"))
-        return table.assign(qvalue=qvalue).sort_values("qvalue", kind="stable", ignore_index=True)
-
-    table = with_qvalues(table).assign(directed=False)
+    table = _with_qvalues(table, n_tests, n_checks).assign(directed=False)
     contenders, rest = table[table["qvalue"] <= CONTENDER], table[table["qvalue"] > CONTENDER]
     settled = _explain_away(exposures, _orient(exposures, contenders), [], among_themselves=True)
-    table = with_qvalues(pd.concat([settled, rest[~_couples(rest).isin(_couples(contenders))]]))
-    table["by_module"] = False
-    standing = table[table["qvalue"] <= CONTENDER]
+    table = _with_qvalues(pd.concat([settled, rest[~_couples(rest).isin(_couples(contenders))]]), n_tests, n_checks)
+    return _in_both_readings(_with_modules(exposures, table.assign(by_module=False), modules), candidates)
+
+
+def _with_qvalues(table: pd.DataFrame, n_tests: int, n_checks: float) -> pd.DataFrame:
+    """Keep each pair's best rows, with the larger of the full regression's q-value and the check's Bonferroni bound."""
+    table = table.assign(check_q=np.minimum(chi_sf(table["check"]) * n_checks, 1))
+    bonferroni = np.maximum(chi_sf(table["z"]) * under_dependence(n_tests), table["check_q"])
+    table = best_rows(table.iloc[np.lexsort([-table["z"], bonferroni, table["check_q"] > CONTENDER])])
+    p = np.where(table["check_q"] > CONTENDER, 1, chi_sf(table["z"]))
+    qvalue = np.maximum(fdr_bh(p, under_dependence(n_tests)), table["check_q"])
+    return table.assign(qvalue=qvalue).drop(columns="check_q").sort_values("qvalue", kind="stable", ignore_index=True)
+
+
+def _with_modules(exposures: list[Exposure], table: pd.DataFrame, modules: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """Add the modules' pairs that no pair in ``table`` explains. Two genes keep the reading of their best row."""
+    standing, parts = table[table["qvalue"] <= CONTENDER], [table]
     for module in modules:
         module = module[~_couples(module).isin(_couples(standing[standing["qvalue"] <= module["qvalue"].min()]))]
         left = _explain_away(exposures, module, list(standing.itertuples(index=False)), among_themselves=False)
         # What a rival takes half of was the rival's.
-        module = module[left["z"].to_numpy() >= module["z"].to_numpy() / 2].assign(by_module=True)
-        table = (
-            pd.concat([table, module[table.columns]])
-            if len(module) and len(table)
-            else module
-            if len(module)
-            else table
-        )
+        parts.append(module[left["z"].to_numpy() >= module["z"].to_numpy() / 2].assign(by_module=True))
+    table = pd.concat([part[table.columns] for part in parts if len(part)] or [table], ignore_index=True)
     table = table.sort_values(["qvalue", "z"], ascending=[True, False], kind="stable")
-    # Two genes keep the reading of their best row.
-    best = table.groupby(_couples(table).to_numpy())[["source", "directed"]].transform("first")
-    table = table.assign(directed=best["directed"].to_numpy(bool))
-    return _in_both_readings(
-        table[~table["directed"].to_numpy() | (table["source"].to_numpy() == best["source"].to_numpy())], candidates
-    )
+    best = table.groupby(_couples(table))[["source", "directed"]].transform("first")
+    table = table.assign(directed=best["directed"].astype(bool))
+    return table[~table["directed"] | (table["source"] == best["source"])]
 
 
 def _couples(table: pd.DataFrame) -> pd.Series:
@@ -169,7 +163,7 @@ def _given_rivals(exposures: list[Exposure], row: Any, rivals: list[Any]) -> Evi
         if row.source == rival.target or not rival.directed:
             # A sink echoes its source in the cells that it took the signal from, and with it those cells' states.
             columns += [other, cells.states @ (cells.states.T @ pairs.sink) / cells.n]
-    if crowding and cells.total is not None:
+    if crowding and cells.is_logged:
         pairs = replace(pairs, sink=_renormalised(exposure, row.receiver, pairs.sink, crowding))
     return evaluate(exposure, row.receiver, pairs, columns)
 

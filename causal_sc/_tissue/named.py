@@ -52,7 +52,8 @@ def named_pairs(exposures: list[Exposure], pairs: pd.DataFrame) -> pd.DataFrame:
 def against_target_sets(exposures: list[Exposure], sets: sparse.csr_array) -> pd.DataFrame:
     """Test each source, as for an association, against the weighted sum of its standardised targets.
 
-    A rare ligand moves each target too little to see, but its targets' noise averages out. Rows of ``sets`` are sources.
+    A rare ligand moves each target too little to see, but its targets' noise averages out. ``sets`` is sources
+    by targets.
     """
     cells, sizes, parts = exposures[0].cells, np.diff(sets.indptr), []
     sources = np.flatnonzero(sizes >= MIN_SET)

@@ -82,8 +82,7 @@ class Residuals:
 
 @dataclass(frozen=True)
 class Evidence:
-    """For each pair: the partial correlation, its standard error, the z of the full and of the plain
-    regression, and whether the bend leads."""
+    """Each pair's partial correlation, with the ``z`` of the full regression and the ``check`` of the plain one."""
 
     weight: NDArray[np.float32]
     se: NDArray[np.float32]
@@ -93,7 +92,7 @@ class Evidence:
 
 
 def adjusted(exposure: Exposure, receiver: int, pairs: Pairs, given: Given, rivals: Sequence[Tensor] = ()) -> Residuals:
-    """Give the residuals of the full regression or, without states, the plain one. ``rivals`` are further covariates."""
+    """Give the residuals of the full regression or, without states, the plain one. ``rivals`` are more covariates."""
     cells, parts = exposure.cells, []
     rows, strata = cells.rows_of(receiver), cells.strata_of(receiver)
     columns = [exposure.mean(pairs.sent, rows), exposure.mean(pairs.source, rows), pairs.sink[rows]]

@@ -236,7 +236,10 @@ def _confirm(
     up, unseen = 1 if loadings[len(sources) :].sum() >= 0 else -1, held_out(cells)[:, None]
     f, seen = up * f, exposed(context, g)
     along = 1 if (seen * (f * ~unseen)[rows]).sum() >= 0 else -1
-    g, loadings = along * g, loadings * cells.tensor(np.repeat(np.float32([along, up]), [len(sources), len(sinks)]))
+    g, loadings = (
+        along * g,
+        loadings * cells.tensor(np.repeat(np.array([along, up], np.float32), [len(sources), len(sinks)])),
+    )
 
     pairs, dilution = Pairs.of_scores(cells, g, f * unseen), float(unseen[rows].float().mean().clamp_min(1e-9)) ** 0.5
     edge = evaluate(exposure, receiver, pairs)

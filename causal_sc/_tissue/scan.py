@@ -78,7 +78,8 @@ def scan(exposures: list[Exposure], candidates: Candidates) -> Scan:
         Family.of(cells, candidates),
         cells.blocks(candidates.sources),
     )
-    found, hopeful, uneven, scores = [], [], [], []
+    found, hopeful, uneven = (list[pd.DataFrame]() for _ in range(3))
+    scores = []
     with progress(len(blocks) * len(exposures), "GEASS pairs") as bar:
         for sources in blocks:
             source, allowed = cells.columns(sources).contiguous(), cells.tensor(candidates.mask(sources, sinks.genes))

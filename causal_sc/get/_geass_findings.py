@@ -50,7 +50,7 @@ def programmes(adata: AnnData, key: str = "geass", *, genes: bool = False, uncon
 
 
 def associations(adata: AnnData, key: str = "geass") -> pd.DataFrame:
-    """List the genes that vary with a gene or a cell type nearby. **A shared niche may be the cause.**
+    """List the genes that vary with a gene or a cell type nearby, for which a shared niche may be the cause.
 
     An association holds beyond the cell's own type, depth and slide, beyond spill-over and, for a gene, beyond the
     neighbours' types. It does not say that the source acts on the target: only an edge does. Every edge is listed too.

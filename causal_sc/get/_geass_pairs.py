@@ -158,7 +158,8 @@ def senders(
 
     Returns
     -------
-    Sender types (rows) by receiver types (columns). NaN marks a receiver that is too rare, or a sender without the gene.
+    Sender types (rows) by receiver types (columns). NaN marks a receiver that is too rare, or a sender that lacks
+    the gene.
     """
     if value not in ("weight", "se", "qvalue"):
         raise ValueError(f"value must be 'weight', 'se' or 'qvalue'; found {value!r}.")

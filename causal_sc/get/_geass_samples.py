@@ -102,7 +102,7 @@ def contrast(
         e**2 / (side.count(axis=1) - 1) for e, side in zip(errors, (reference, other), strict=True)
     )
     difference, se = other.mean(axis=1) - reference.mean(axis=1), np.sqrt(sum(errors))
-    p = np.nan_to_num(2 * special.stdtr(dof.to_numpy(float), -(difference / se).abs().to_numpy(float)), nan=1)
+    p = np.nan_to_num(2 * special.stdtr(np.asarray(dof, float), -(difference / se).abs().to_numpy(float)), nan=1)
     result = table.iloc[:: len(design)][["source", "target", "receiver"]].reset_index(drop=True).assign(
         reference=reference.mean(axis=1), other=other.mean(axis=1), difference=difference, se=se, pvalue=p,
         qvalue=fdr_bh(p, len(p)),

@@ -97,7 +97,7 @@ def _pairs(table: pd.DataFrame, noun: str) -> str:
             (source, target) if has_arrow else frozenset((source, target)),
             f"{source} {'->' if has_arrow else '--'} {target}",
         )
-    shown = [*list(pairs.values())[:N_SHOWN], "..."][: min(len(pairs), N_SHOWN + 1)]
+    shown = [*list(pairs.values())[:N_SHOWN], "and more"][: min(len(pairs), N_SHOWN + 1)]
     text = _count(len(pairs), noun) + f": {', '.join(shown)}" * bool(pairs)
     return text + (
         f" (weights from about {table.attrs['detectable']:.2f} would have been found)"
@@ -118,54 +118,47 @@ def _tissue(adata: AnnData, key: str, result: Mapping[str, Any]) -> Iterator[str
         yield f"{_pairs(found, 'edge')}."
         yield "Release 0.1 looked at contact only. Run tl.geass again for cell types, ranges and programmes."
         return
-    unit, ranges = (
-        {"coordinates": "in the units of the coordinates", "steps": "steps"}[result["units"]],
-        graph["ranges"],
-    )
+    unit, ranges = "steps" if result["units"] == "steps" else "in the units of the coordinates", graph["ranges"]
     yield (
         f"{_count(graph['n_slides'], 'slide')}, {_count(len(graph['receivers']), 'receiver type')}; "
         f"ranges from {ranges[0]:.3g} to {ranges[-1]:.3g} {unit}."
     )
     confirmed, nearby = programmes(adata, key), associations(adata, key)
-    yield (
-        _count(len(confirmed), "programme")
-        + (" confirmed on held-out cells" if "fdr" in result["params"] else "")
-        + ".:"[len(confirmed) > 0]
-    )
+    how = "confirmed on held-out cells" if "fdr" in result["params"] else "selected, untested"
+    yield f"{_count(len(confirmed), 'programme')} {how}{':' if len(confirmed) else '.'}"
     for row in confirmed[:N_SHOWN].itertuples():
         sources, sinks = (", ".join(text.split(", ")[:N_SHOWN]) for text in (row.sources, row.sinks))
-        yield f"  {row.programme}: {sources} nearby; {sinks} in {'all cells' if row.receiver == 'all' else row.receiver}"
+        receiver = "all cells" if row.receiver == "all" else row.receiver
+        yield f"  {row.programme}: {sources} nearby; {sinks} in {receiver}"
     yield f"{_pairs(found, 'edge')}."
-    couples = nearby[["source", "target"]].drop_duplicates()
-    yield (
-        f"{_count(len(couples), 'association')}, which a shared niche may explain."
-        if len(couples)
-        else f"{_pairs(nearby, 'association')}."
-    )
+    if len(couples := nearby[["source", "target"]].drop_duplicates()):
+        yield f"{_count(len(couples), 'association')}, which a shared niche may explain."
+    else:
+        yield f"{_pairs(nearby, 'association')}."
     if "target_sets" in result:
         sets = target_sets(adata, key)
         passed = sets["source"][sets["qvalue"] <= result["params"].get("fdr", 0)].unique()
         yield f"{len(passed)} of {_count(sets['source'].nunique(), 'source')} go with their sets of targets."
     yield from _padding(adata, key, result)
     steps = {
-        "get.programmes and pl.geass_programmes": len(confirmed), "get.edges and pl.geass": len(found),
-        "get.associations": len(nearby), "pass cell_type_key to see effects within one type": "cell_type_key" not in result["params"],
-        "narrow the tests with sources, targets or prior": not len(found) and not result["narrowed"], "tl.geass_pairs for any pair": True,
-    }  # fmt: skip
+        "get.programmes and pl.geass_programmes": len(confirmed),
+        "get.edges and pl.geass": len(found),
+        "get.associations": len(nearby),
+        "pass cell_type_key to see effects within one type": "cell_type_key" not in result["params"],
+        "narrow the tests with sources, targets or prior": not len(found) and not result["narrowed"],
+        "tl.geass_pairs for any pair": True,
+    }
     yield f"Next: {'; '.join(step for step, applies in steps.items() if applies)}."
 
 
 def _time(adata: AnnData, key: str, result: Mapping[str, Any]) -> Iterator[str]:
     found = edges(adata, key)
-    yield f"{_pairs(found, 'pair')}." + " They give the order of genes, not direct links." * (
-        result["graph"]["kind"] == "flow" and len(found) > 0
-    )
+    yield f"{_pairs(found, 'pair')}."
+    if result["graph"]["kind"] == "flow" and len(found):
+        yield "They give the order of genes, not direct links."
     yield from _padding(adata, key, result)
-    yield "Next: " + (
-        "get.edges, pl.geass and pl.geass_time."
-        if len(found)
-        else "get.edges(..., uncalled=True) lists the runners-up."
-    )
+    steps = "get.edges, pl.geass and pl.geass_time" if len(found) else "get.edges(uncalled=True) lists the runners-up"
+    yield f"Next: {steps}."
 
 
 def _screen(adata: AnnData, key: str, result: Mapping[str, Any]) -> Iterator[str]:

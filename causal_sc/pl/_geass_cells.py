@@ -108,7 +108,8 @@ def geass_cells(
     area = span.prod() * (room(drawn) / span).min() ** 2
     size = np.clip(area / len(xy) if len(xy) <= MAX_DOTS else 3 * area / MAX_DOTS, 1, 60)
     if not shown.all():
-        drawn.scatter(*xy[~shown][:: (~shown).sum() // MAX_DOTS + 1].T, size / 3, FAINT, linewidths=0, rasterized=True)
+        others = xy[~shown][:: (~shown).sum() // MAX_DOTS + 1]
+        drawn.scatter(others[:, 0], others[:, 1], size / 3, FAINT, linewidths=0, rasterized=True)
         size = size * min(shown.mean() ** -0.5, 3)
     drawn.scatter(x, y, (np.sqrt(size) + 1) ** 2, FAINT, linewidths=0, rasterized=True)  # outlines white cells
     colours = drawn.scatter(x, y, size, values, cmap=SIGNED, vmin=-limit, vmax=limit, lw=0, rasterized=True)

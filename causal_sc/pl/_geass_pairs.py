@@ -187,9 +187,8 @@ def geass_senders(
         table = table.where(passed, np.sign(table) * (table.abs() - 2 * se).clip(lower=0)).dropna(axis=1, how="all")
     drawn = draw_heatmap(ax, table, "effect" if tested else "part of the strength")
     if passed.any(axis=None):
-        dots = drawn.scatter(
-            *np.nonzero(passed[table.columns].to_numpy())[::-1], 14, "white", edgecolors="black", lw=0.5
-        )
+        rows, columns = np.nonzero(passed[table.columns].to_numpy())
+        dots = drawn.scatter(columns, rows, 14, "white", edgecolors="black", linewidths=0.5)
         legend(drawn, {"significant": dots})
     describe(drawn, title, "receiver", "sender")
     return finish(drawn, ax, show)

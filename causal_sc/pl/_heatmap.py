@@ -44,7 +44,8 @@ def draw_heatmap(ax: Axes | None, table: pd.DataFrame, label: str, *, calls: boo
     values = np.ma.masked_where(calls & (values == 0), values)
     image = ax.imshow(values, colours, vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest", extent=extent)
     if unknown.any():
-        ax.scatter(*np.nonzero(unknown)[::-1], 12, FAINT, marker="x", linewidths=0.6)
+        rows, columns = np.nonzero(unknown)
+        ax.scatter(columns, rows, 12, FAINT, marker="x", linewidths=0.6)
     ax.spines[:].set(visible=True, linewidth=0.5)
     name_ticks(ax, "x", map(str, table.columns))
     name_ticks(ax, "y", map(str, table.index))

@@ -155,15 +155,16 @@ def geass(
     from causal_sc._runtime import pick_device
 
     where, stream = pick_device(device), np.random.default_rng(rng)
+    names = [covariates] if isinstance(covariates, str) else list(() if covariates is None else covariates)
     given: dict[str, Any] = {
         "graph": graph, "graph_kind": graph_kind, "cell_type_key": cell_type_key, "sample_key": sample_key,
-        "covariates": np.array([covariates] if isinstance(covariates, str) else list(() if covariates is None else covariates), object),
+        "covariates": np.array(names, object),
         "fdr": fdr, "n_genes": n_genes, "stages": stages, "objective": objective, "adjust": adjust, "penalty": penalty,
         "layer": layer, "depth_key": depth_key, "device": str(where),
         "rng": int(rng) if isinstance(rng, Integral) else None,
     }  # fmt: skip
     params = {name: value for name, value in given.items() if value is not None}
-    sources, targets = (None if names is None else listed(names) for names in (sources, targets))
+    sources, targets = (None if genes is None else listed(genes) for genes in (sources, targets))
     inputs = read_inputs(adata, params, mask_var=mask_var, keep=sources or (), check_smoothing=check_smoothing)
     if n_genes is not None and n_genes > len(inputs.expression.genes):
         raise ValueError(

@@ -135,7 +135,7 @@ def _as_table(pairs: Any) -> pd.DataFrame:
 
 
 def _positions(pairs: pd.DataFrame, tissue: Any) -> pd.DataFrame:
-    """Number the names. A name that is both a gene and a cell type means the gene."""
+    """Give the names' positions. A name that is both a gene and a cell type means the gene."""
     genes, types = tissue.sources[: tissue.n_genes], tissue.sources[tissue.n_genes :]
     known, position = GeneNames(genes), {gene: at for at, gene in enumerate(genes)}
     as_source: Mapping[str, int] = {name: tissue.n_genes + at for at, name in enumerate(types)}
