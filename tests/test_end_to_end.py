@@ -113,6 +113,8 @@ def test_empty_cells_and_constant_genes_change_nothing(tool):
     padded.var_names = ["silent", *tool.data.var_names]
     for key, graph in tool.data.obsp.items():
         padded.obsp[key] = sparse.block_diag([sparse.csr_matrix((1, 1)), graph], "csr")
+    for key, values in tool.data.obsm.items():
+        padded.obsm[key] = values[[0, *range(n)]]
     tool.run(padded)
     np.testing.assert_array_equal(padded.varp[tool.name].toarray()[-p:, -p:], tool.fitted.varp[tool.name].toarray())
 

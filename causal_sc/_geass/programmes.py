@@ -50,14 +50,20 @@ class Trained:
     converged: bool
 
     def sides(self) -> tuple[Tensor, Tensor]:
-        """Mark the sinks and the sources that the gates keep, as programmes by genes."""
-        used, side = self.network.gates.mu > 0.5
-        return used & side, used & ~side
+        """Mark the sinks and the sources that the gates keep, as programmes by genes.
+
+        A side's only gene needs no wide gate, so each side also keeps its best one, if that is open a third of the time.
+        """
+        gates = self.network.gates
+        p_open, on_side = gates.p_open(), torch.stack([gates.mu[1] > 0.5, gates.mu[1] <= 0.5])
+        best = p_open == (p_open * on_side).amax(2, keepdim=True)
+        sinks, sources = on_side & ((gates.mu[0] > 0.5) | best & (p_open > 1 / 3))
+        return sinks, sources
 
     def embed(self, here: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Give f and g from the kept genes alone, as cells by programmes."""
         x = _stacked(here, self.network.gates.mu.shape[-1])
-        gates = (soft * kept for soft, kept in zip(self.network.gates(), self.sides(), strict=True))
+        gates = (soft.clamp_min(0.5) * kept for soft, kept in zip(self.network.gates(), self.sides(), strict=True))
         f, g = (part(x, gate)[..., 0].T for part, gate in zip((self.network.f, self.network.g), gates, strict=True))
         return f, g
 

@@ -40,6 +40,7 @@ MAX_SIDE = 24
 MIN_SIDE = 3  # with fewer genes on a side, the sum is little more than a gene, whose pairs were tested already
 MEMBER_LEVEL = 0.05  # family-wise, for entering a sum
 TRACE_Z = 1.0
+TYPICAL_Z = 1.5  # of the median pair
 
 
 def module_edges(exposures: list[Exposure], found: Programmes, candidates: Candidates) -> Iterator[pd.DataFrame]:
@@ -70,10 +71,11 @@ def module_edges(exposures: list[Exposure], found: Programmes, candidates: Candi
         sign = np.multiply.outer(*np.split(np.sign(evidence.weight), [len(sources)])).ravel()
         table = table.assign(qvalue=qvalue, directed=bool(lean), sign=sign)
         table = tested(exposures, table[candidates.permits(source, target) & (qvalue <= CONTENDER)]).merge(table)
-        # Unrelated pairs would also pass as a sum, so a gene must show a trace with most of the other side.
+        # Unrelated pairs would also pass as a sum, so most pairs must show, and each gene with most of its partners.
         z = table.pop("sign") * table["weight"] / table["se"]
         typical = np.minimum(*(z.groupby(table[end]).transform("median") for end in ("source", "target")))
-        yield table[(z > TRACE_Z) & (typical > TRACE_Z)]
+        if z.median() > TYPICAL_Z:
+            yield table[(z > TRACE_Z) & (typical > TRACE_Z)]
 
 
 def _members(

@@ -147,7 +147,7 @@ def senders(
     adata
         Holds a result of :func:`~causal_sc.tl.geass`.
     groupby
-        The fit's ``cell_type_key``, which is the default, or else one of its categorical ``covariates``.
+        The fit's ``cell_type_key`` or else one of its categorical ``covariates``. By default, the first.
     source, target, module
         Which pairs to use, as in :func:`strength`. For several, weights are turned to the sign of each pair and
         averaged, and the q-value is the smallest, times the number of pairs.
@@ -165,7 +165,8 @@ def senders(
         raise ValueError(f"value must be 'weight', 'se' or 'qvalue'; found {value!r}.")
     responses = Responses(adata, key)
     result, pairs = responses.result, responses.choose(source, target, module)[:MAX_PAIRS]
-    if (groupby := groupby or result["params"].get("cell_type_key")) is None:
+    tested = next(iter(result["senders"]["groupby"]), None)
+    if (groupby := groupby or result["params"].get("cell_type_key", tested)) is None:
         raise ValueError("Pass groupby, the obs column of cell types, since the fit had no cell_type_key.")
     if result["graph"]["kind"] != "space" or result["format_version"] == 1:
         table = _share_of_strength(adata, key, responses, pairs, labels_of(adata, groupby, "groupby"))

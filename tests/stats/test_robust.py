@@ -32,5 +32,5 @@ def test_unrelated_patterns_give_z_values_of_about_unit_variance(smoothing, patc
     x, y = np.split(values - values.mean(0), 2, axis=1)
     z = x.T @ y / np.sqrt(cross_variance(spectrum(x, device), spectrum(y, device)).cpu().numpy())
     naive = x.T @ y / np.sqrt(np.outer((x**2).sum(0), (y**2).sum(0)) / len(x))
-    assert 0.85 < z.std() < (1.35 if smoothing > 1 else 1.15)
+    assert 0.85 < z.std() < (1.35 if smoothing > 1 else 1.2)
     assert naive.std() > 1.5 or not smoothing

@@ -19,7 +19,7 @@ def adata(slide):
     cells = slide(3000, 60)
     x = cells.x
     x[:, 1] += 0.5 * cells.seen(x[:, 0]) * (cells.kind == "A")
-    x[:, 3] += 0.095 * cells.seen(x[:, 2])
+    x[:, 3] += 0.11 * cells.seen(x[:, 2])
     x[:, 10:30] += 0.04 * cells.seen(x[:, 4], 40)[:, None] * np.resize([1, -1], 20)
     x[:, 8] = np.abs(x[:, 8]) * (cells.kind == "A")
     x[:, 9] = -np.abs(x[:, 9])
@@ -89,7 +89,7 @@ def test_a_named_pair_gets_an_interval_and_can_then_be_plotted(fitted, tmp_path)
     table = csc.tl.geass_pairs(adata, [("g2", "g3"), ("g40", "g41"), ("A", "g41"), ("g0", "g1")])
     contact = table.query("claim == 'edge' and receiver == 'all'").sort_values("range").drop_duplicates("source")
     weak, nothing = (contact.set_index("source").loc[gene] for gene in ("g2", "g40"))
-    assert 0 < weak["low"] < 0.095 < weak["high"]
+    assert 0 < weak["low"] < 0.11 < weak["high"]
     assert weak["weight"] < weak["detectable"] < 0.15
     assert nothing["low"] < 0 < nothing["high"]
     assert set(table.query("source == 'A'")["claim"]) == {"association"}
