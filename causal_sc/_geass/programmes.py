@@ -52,7 +52,7 @@ class Trained:
     def sides(self) -> tuple[Tensor, Tensor]:
         """Mark the sinks and the sources that the gates keep, as programmes by genes.
 
-        A side's only gene needs no wide gate, so each side also keeps its best one, if that is open a third of the time.
+        A side's only gene needs no wide gate, so each side also keeps its best one, if open a third of the time.
         """
         gates = self.network.gates
         p_open, on_side = gates.p_open(), torch.stack([gates.mu[1] > 0.5, gates.mu[1] <= 0.5])
@@ -115,7 +115,7 @@ def train(problems: list[Problem], stream: torch.Generator, *, discount: bool, p
         previous = loss, kept
     network.requires_grad_(False)
     trace = torch.stack(history)
-    return Trained(network, float(cost.mean()), trace[:, 0], trace[:, 1], converged)
+    return Trained(network, float(cost.mean()) if penalty is None else penalty, trace[:, 0], trace[:, 1], converged)
 
 
 def _batches(problems: list[Problem], width: int, stream: torch.Generator) -> list[tuple[Tensor, Tensor]]:

@@ -50,7 +50,9 @@ def module_edges(exposures: list[Exposure], found: Programmes, candidates: Candi
     # Where the cell's own states stay in, a module read backwards takes in every gene that resembles its sources.
     for row in found.table.sort_values("given", key=lambda given: given != Given.STATES, kind="stable").itertuples():
         number, held_out = row.Index, row.edge_pvalue * n_genes
-        if held_out > CONTENDER or taken & set(found.members["gene"][found.members["programme"] == number]):
+        own = found.members[found.members["programme"] == number]
+        # What one strong pair showed on held-out cells vouches for no larger group.
+        if held_out > CONTENDER or np.bincount(own["is_sink"]).min() < MIN_SIDE or taken & set(own["gene"]):
             continue
         given = Given.STATES_AROUND if row.given == Given.STATES_AROUND else Given.STATES
         context, cells = Context(exposures[row.scale], row.receiver, given), exposures[0].cells
