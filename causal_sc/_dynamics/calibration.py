@@ -5,9 +5,10 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from causal_sc._stats.testing import NORMAL_MAD
+
 LEFTOVER = 0.007  # spread of the correlations that adjustment leaves behind, however many cells there are
 WITHIN_ERRORS = 1.5  # this many standard errors of a same-cell correlation are taken for noise
-NORMAL_MAD = 0.6745
 BULK_SAMPLE = 1000
 
 

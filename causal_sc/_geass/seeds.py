@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, softshrink
 
+from causal_sc._stats.testing import NORMAL_MAD
+
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
@@ -25,7 +27,6 @@ SIDE_GENES = 16
 N_STARTS = 256
 N_ROUNDS = 6
 NOISE_Z = 3.0
-NORMAL_MAD = 0.6745
 BULK_GENES = 30
 CEILING_Z = 6.0  # one strong pair must not outrank the many weak ones of a programme
 

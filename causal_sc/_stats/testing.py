@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
 POWER = 0.8
+NORMAL_MAD = 0.6745  # the median size of a standard normal
 
 
 def fdr_bh(p: NDArray[np.float64], n_tests: float) -> NDArray[np.float64]:

@@ -56,8 +56,7 @@ def module_edges(exposures: list[Exposure], found: Programmes, candidates: Candi
             continue
         given = Given.STATES_AROUND if row.given == Given.STATES_AROUND else Given.STATES
         context, cells = Context(exposures[row.scale], row.receiver, given), exposures[0].cells
-        g, f = found.sources[:, [number]], found.sinks[:, [number]]
-        (sources, g), (sinks, f) = sides = _members(context, candidates, g, f)
+        (sources, g), (sinks, f) = sides = _members(context, candidates, found.sinks[:, [number]])
         if min(len(sources), len(sinks)) < MIN_SIDE:
             continue
         taken.update([*sources, *sinks])
@@ -81,7 +80,7 @@ def module_edges(exposures: list[Exposure], found: Programmes, candidates: Candi
 
 
 def _members(
-    context: Context, candidates: Candidates, g: Tensor, f: Tensor
+    context: Context, candidates: Candidates, f: Tensor
 ) -> tuple[tuple[NDArray[np.intp], Tensor], tuple[NDArray[np.intp], Tensor]]:
     """Choose sources and sinks in turn from all genes, on all cells. Give each side's genes and their signed sum."""
     exposure, receiver, given = context
