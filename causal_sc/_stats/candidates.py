@@ -31,6 +31,13 @@ class Candidates:
             return int(self.allowed.nnz)
         return len(self.sources) * len(self.targets) - len(np.intersect1d(self.sources, self.targets))
 
+    def total(self, as_source: NDArray[np.float64], as_target: NDArray[np.float64]) -> float:
+        """Sum the product of a source's and a target's value over the pairs."""
+        if self.allowed is not None:
+            return float(as_source @ (self.allowed @ as_target))
+        both = np.intersect1d(self.sources, self.targets)
+        return float(as_source[self.sources].sum() * as_target[self.targets].sum() - as_source[both] @ as_target[both])
+
     def mask(self, sources: NDArray[np.intp], targets: NDArray[np.intp]) -> NDArray[np.bool_]:
         """Mark the allowed pairs in a block of genes by genes."""
         if self.allowed is not None:

@@ -19,6 +19,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+MIN_CLUSTERS = 24
+
 
 @dataclass(frozen=True)
 class Spectrum:
@@ -55,3 +57,13 @@ def paired_variance(x: Spectrum, y: Spectrum) -> Tensor:
     """Give the null variance of each column of x against the same column of y."""
     independent = x.contrasts.sum(0) * y.contrasts.sum(0) / len(x.contrasts)
     return torch.maximum((x.contrasts * y.contrasts).sum(0), (x.levels * y.levels).sum(0)).clamp_(min=independent)
+
+
+def cluster_variance(scores: Tensor, size: int) -> Tensor:
+    """Give the variance of each column's sum from its sums over runs of about ``size`` rows (Liang and Zeger 1986).
+
+    Unlike the contrasts, this sees two fields that run in step for several wavelengths.
+    """
+    count = min(max(len(scores) // size, MIN_CLUSTERS), len(scores))
+    sums = scores[: len(scores) // count * count].unflatten(0, (count, -1)).sum(1)
+    return sums.var(0) * len(scores) / (len(scores) // count)

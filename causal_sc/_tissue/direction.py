@@ -18,6 +18,7 @@ from torch import Tensor
 from causal_sc._stats.curves import bump
 from causal_sc._stats.regression import batch_residualize, partial_out, slope, standardize
 from causal_sc._stats.robust import paired_variance
+from causal_sc._stats.testing import chi_sf
 
 from .cells import POOLED
 from .exposure import Given
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from .pairs import Pairs
 
 MARGIN = 2.5  # in standard errors
+LEVEL = 0.01  # at which the three signs of a direction must be significant together
 FAR = (2, 6)  # the far cells lie this many times the cells in range along the curve: two to three radii away
 
 
@@ -44,8 +46,8 @@ def lean(exposure: Exposure, receiver: int, pairs: Pairs, back: Pairs) -> NDArra
     back = replace(back, source=back.source * sends)
     forward = torch.hypot(_curvature(exposure, receiver, pairs), _misfit(exposure, POOLED, back))
     backward = torch.hypot(_curvature(exposure, POOLED, back), _misfit(exposure, receiver, pairs))
-    lead = (forward - backward).cpu().numpy()
-    return (np.sign(lead) * (np.abs(lead) > MARGIN)).astype(np.int8)
+    lead, best = torch.stack([forward - backward, torch.maximum(forward, backward)]).cpu().numpy()
+    return (np.sign(lead) * (np.abs(lead) > MARGIN) * (chi_sf(best, 3) < LEVEL)).astype(np.int8)
 
 
 def _residuals(exposure: Exposure, receiver: int, columns: list[Tensor], given: list[Tensor]) -> Tensor:

@@ -18,9 +18,12 @@ from .cells import POOLED
 from .exposure import Given
 from .pairs import Evidence, Pairs, evaluate
 from .scan import KEYS, joined
+from .weights import shares
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
+
+    from numpy.typing import NDArray
 
     from causal_sc._stats.candidates import Candidates
 
@@ -72,23 +75,30 @@ def edges(
     itself explains them. A pair whose direction cannot be told has a row for each reading that is a candidate.
     """
     table = tested(exposures, hopeful[:MAX_TESTED])
+    table["share"] = shares(exposures[0].cells, candidates, table)
     # Adjustment can fake an effect in the full regression. The plain one need only be corrected for the pairs that pass
     # there, or for the number of genes if that is larger.
-    passed = int((fdr_bh(chi_sf(table["z"]), under_dependence(n_tests)) <= CONTENDER).sum())
+    passed = int((fdr_bh(_weighted_p(table), under_dependence(n_tests)) <= CONTENDER).sum())
     n_checks = min(max(len(candidates.targets), under_dependence(passed * len(exposures))), n_tests)
     table = _with_qvalues(table, n_tests, n_checks).assign(directed=False)
     contenders, rest = table[table["qvalue"] <= CONTENDER], table[table["qvalue"] > CONTENDER]
     settled = _explain_away(exposures, _orient(exposures, contenders), [], among_themselves=True)
     table = _with_qvalues(pd.concat([settled, rest[~_couples(rest).isin(_couples(contenders))]]), n_tests, n_checks)
-    return _in_both_readings(_with_modules(exposures, table.assign(by_module=False), modules), candidates)
+    return _in_both_readings(
+        _with_modules(exposures, table.drop(columns="share").assign(by_module=False), modules), candidates
+    )
+
+
+def _weighted_p(table: pd.DataFrame) -> NDArray[np.float64]:
+    return chi_sf(table["z"]) / table["share"].to_numpy()
 
 
 def _with_qvalues(table: pd.DataFrame, n_tests: int, n_checks: float) -> pd.DataFrame:
     """Keep each pair's best rows, with the larger of the full regression's q-value and the check's Bonferroni bound."""
     table = table.assign(check_q=np.minimum(chi_sf(table["check"]) * n_checks, 1))
-    bonferroni = np.maximum(chi_sf(table["z"]) * under_dependence(n_tests), table["check_q"])
+    bonferroni = np.maximum(_weighted_p(table) * under_dependence(n_tests), table["check_q"])
     table = best_rows(table.iloc[np.lexsort([-table["z"], bonferroni, table["check_q"] > CONTENDER])])
-    p = np.where(table["check_q"] > CONTENDER, 1, chi_sf(table["z"]))
+    p = np.where(table["check_q"] > CONTENDER, 1, _weighted_p(table))
     qvalue = np.maximum(fdr_bh(p, under_dependence(n_tests)), table["check_q"])
     return table.assign(qvalue=qvalue).drop(columns="check_q").sort_values("qvalue", kind="stable", ignore_index=True)
 
@@ -100,12 +110,19 @@ def _with_modules(exposures: list[Exposure], table: pd.DataFrame, modules: Itera
         module = module[~_couples(module).isin(_couples(standing[standing["qvalue"] <= module["qvalue"].min()]))]
         left = _explain_away(exposures, module, list(standing.itertuples(index=False)), among_themselves=False)
         # What a rival takes half of was the rival's.
-        parts.append(module[left["z"].to_numpy() >= module["z"].to_numpy() / 2].assign(by_module=True))
+        parts.append(_two_core(module[left["z"].to_numpy() >= module["z"].to_numpy() / 2]).assign(by_module=True))
     table = pd.concat([part[table.columns] for part in parts if len(part)] or [table], ignore_index=True)
     table = table.sort_values(["qvalue", "z"], ascending=[True, False], kind="stable")
     best = table.groupby(_couples(table))[["source", "directed"]].transform("first")
     table = table.assign(directed=best["directed"].astype(bool))
     return table[~table["directed"] | (table["source"] == best["source"])]
+
+
+def _two_core(pairs: pd.DataFrame) -> pd.DataFrame:
+    """Keep what is still a module: pairs whose genes both have another partner in it."""
+    while not (shared := pairs.duplicated("source", keep=False) & pairs.duplicated("target", keep=False)).all():
+        pairs = pairs[shared]
+    return pairs
 
 
 def _couples(table: pd.DataFrame) -> pd.Series:
@@ -123,8 +140,9 @@ def _orient(exposures: list[Exposure], table: pd.DataFrame) -> pd.DataFrame:
         lean = direction.lean(exposure, receiver, pairs, back)
         cause[couple[rows.index]] = np.select([lean > 0, lean < 0], ends, -1)
     cause = couple.map(cause)
-    # Where only the reading that lost was significant, the two genes still go together: keep them, unoriented.
-    directed = (cause == table["source"]).groupby(couple).transform("any").astype(bool)
+    # Where the reading that lost is clearly the stronger one, the evidence is at odds: keep the genes, unoriented.
+    on_a_par = table["z"] >= table["z"].groupby(couple).transform("max") - direction.MARGIN
+    directed = ((cause == table["source"]) & on_a_par).groupby(couple).transform("any").astype(bool)
     return table.assign(directed=directed)[~directed | (cause == table["source"])]
 
 

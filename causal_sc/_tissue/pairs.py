@@ -23,7 +23,7 @@ from torch import Tensor
 
 from causal_sc._stats.curves import bump
 from causal_sc._stats.regression import batch_residualize, partial_out, slope, standardize
-from causal_sc._stats.robust import paired_variance
+from causal_sc._stats.robust import cluster_variance, paired_variance
 from causal_sc._stats.testing import chi_sf, critical_z
 
 from . import spillover
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 #: What adjustment leaves of a smooth confounder, as a correlation with one cell. A mean of k cells shows it sqrt(k)
 #: times as clearly.
 SMOOTH_LEFTOVER = 0.0015
+CLUSTER_RANGES = 8  # a cluster holds this many times the cells in range
 PATCH_SHARE = 0.5  # the most of a cell state that touching cells share and their region does not
 
 
@@ -183,7 +184,11 @@ def _correlate(exposure: Exposure, receiver: int, found: Residuals, given: Given
     of_response, results = spectrum(cells, y, receiver), []
     for x in (found.line, found.bend):
         product, scale = (x * y).sum(0), x.square().sum(0) * y.square().sum(0)
-        variance = paired_variance(spectrum(cells, x, receiver), of_response) / exposure.dof_share(receiver, given)
+        scores = cells.in_place_order(x * partial_out(y, x), receiver)
+        variance = torch.maximum(
+            paired_variance(spectrum(cells, x, receiver), of_response),
+            cluster_variance(scores, CLUSTER_RANGES * exposure.n_neighbours),
+        ) / exposure.dof_share(receiver, given)
         variance = floored(variance, scale, max(MIN_ERROR, SMOOTH_LEFTOVER * exposure.n_neighbours**0.5))
         results.append(torch.stack([z_of(product, scale), z_of(variance.sqrt(), scale), z_of(product, variance)]))
     r, se, z = torch.stack(results, 1)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from causal_sc._stats.regression import leading_axes, orthonormal, residualize, standardize
+from causal_sc._stats.robust import Spectrum
 
 from .kernels import SIZES
 
@@ -45,10 +46,12 @@ def hidden_states(cells: Cells) -> Tensor:
 def _components(x: Tensor, limit: int) -> Tensor:
     """Give the genes' weights in the components that many genes carry and that stand out of the noise.
 
-    The edge of the noise is ``(1 + sqrt(p / n))^2`` (Marchenko and Pastur 1967).
+    The edge of the noise is ``(1 + sqrt(p / n))^2`` (Marchenko and Pastur 1967). Genes with smooth patterns of their
+    own agree more by chance, so ``1 / n`` becomes the null variance of a correlation, averaged over all pairs.
     """
     spread, (n, p) = x.square().mean(0).sqrt(), x.shape
     x = standardize(x, 1e-6)
+    chance = (Spectrum.of(x).levels.mean(1).square().sum() / n**2).clamp_min(1 / n)
     values, axes = leading_axes(x.T @ x / n, limit)
-    kept = (1 / axes.pow(4).sum(0) >= MIN_CARRIERS) & (values > (1 + (p / n) ** 0.5) ** 2)
+    kept = (1 / axes.pow(4).sum(0) >= MIN_CARRIERS) & (values > (1 + (p * chance).sqrt()) ** 2)
     return axes[:, kept] / spread.clamp_min(1e-6)[:, None]

@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy import ndimage
 
-from causal_sc._stats.robust import Spectrum, cross_variance, paired_variance
+from causal_sc._stats.robust import Spectrum, cluster_variance, cross_variance, paired_variance
 from causal_sc._tissue.layout import hilbert_index
 
 
@@ -34,3 +34,9 @@ def test_unrelated_patterns_give_z_values_of_about_unit_variance(smoothing, patc
     naive = x.T @ y / np.sqrt(np.outer((x**2).sum(0), (y**2).sum(0)) / len(x))
     assert 0.85 < z.std() < (1.35 if smoothing > 1 else 1.2)
     assert naive.std() > 1.5 or not smoothing
+
+
+def test_clusters_give_the_variance_of_a_sum_of_correlated_scores(device):
+    scores = ndimage.uniform_filter1d(np.random.default_rng(0).normal(size=(5003, 600)), 9, axis=0)
+    found = cluster_variance(torch.tensor(scores, dtype=torch.float32, device=device), 100)
+    assert float(found.mean()) == pytest.approx(len(scores), rel=0.06)  # a moving mean keeps the sum

@@ -1,5 +1,7 @@
 """Receivers, ranges, directions, and the line between an association and an edge."""
 
+from itertools import permutations
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -8,7 +10,7 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 import causal_sc as csc
-from causal_sc._tissue import fit
+from causal_sc._tissue import fit, weights
 
 
 def rows(table, *columns):
@@ -137,11 +139,29 @@ def test_unrelated_smooth_patterns_are_not_associated(unrelated):
     assert couples(csc.get.associations(unrelated)) <= couples(csc.get.edges(unrelated, "geass"))
 
 
-@pytest.mark.xfail(
-    reason="Chance mixtures of the patterns pass for hidden states, and adjusting for them joins genes.", strict=False
-)
 def test_unrelated_smooth_patterns_give_no_edge(unrelated):
     assert csc.get.edges(unrelated, "geass").empty
+
+
+def test_strong_unrelated_pairs_form_no_module(slide):
+    cells = slide(8000, 40)
+    for source in range(0, 16, 2):
+        cells.x[:, source + 1] += 0.6 * np.tanh(2 * cells.seen(cells.x[:, source]))
+    edges = csc.get.edges(csc.tl.geass(cells.adata(), copy=True), "geass")
+    assert couples(edges) == {frozenset([f"g{j}", f"g{j + 1}"]) for j in range(0, 16, 2)}
+
+
+def test_the_shares_of_the_error_rate_average_one_and_favour_genes_with_counts(slide, monkeypatch):
+    cells, seen = slide(900, 5), []
+    cells.x = cells.rng.poisson([0.05, 0.5, 2, 5, 20], (900, 5))
+    monkeypatch.setattr("causal_sc._tissue.edges.shares", lambda *args: seen.append(args[:2]) or weights.shares(*args))
+    csc.tl.geass(cells.adata(), cell_type_key="type", stages="moments")
+    tests = [(i, j, receiver) for i, j in permutations(range(5), 2) for receiver in seen[0][0].receivers]
+    table = pd.DataFrame(tests, columns=["source", "target", "receiver"])
+    shares = pd.Series(weights.shares(*seen[0], table))
+    assert shares.mean() == pytest.approx(1)
+    assert shares.min() > 0.5
+    assert shares.groupby(table["target"]).mean().is_monotonic_increasing
 
 
 def test_spillover_of_markers_at_rates_of_their_own_gives_nothing(slide):
