@@ -38,6 +38,16 @@ def sides(adata):
     return neighbours(adata, 7, 40) @ x, x
 
 
+def beyond_types(adata, *tables):
+    """Remove from each table what the neighbours' types explain, within each type."""
+    types = pd.get_dummies(adata.obs["cell_type"]).to_numpy(float)
+    design = np.column_stack([neighbours(adata, 1, k) @ types for k in (6, 40)])
+    for cells in adata.obs.groupby("cell_type", observed=True).indices.values():
+        for x in tables:
+            x[cells] -= design[cells] @ np.linalg.lstsq(design[cells], x[cells])[0]
+    return tables
+
+
 def sparse_cca(x, y, n_sources, n_sinks, free):
     """Choose genes by truncated power iteration from the leading singular pair, then fit ridge CCA on them."""
     cross = np.corrcoef(x, y, rowvar=False)[: x.shape[1], x.shape[1] :]
@@ -63,9 +73,11 @@ def fitted(adata):
     return csc.get.programmes(adata), csc.get.programmes(adata, genes=True)
 
 
-def left_out(adata, section):
+def left_out(adata, section, adjust):
     train, test = (adata[(adata.obs["slide"] == section) == held].copy() for held in (False, True))
     (table, genes), learn, judge, free = fitted(train), sides(train), sides(test), np.ones(adata.n_vars)
+    if adjust:
+        learn, judge = beyond_types(train, *learn), beyond_types(test, *judge)
     for row in table.itertuples():
         own = [genes[(genes["programme"] == row.programme) & (genes["role"] == role)] for role in ("source", "sink")]
         ours = [part for side in own for part in (adata.var_names.get_indexer(side["gene"]), side["weight"].to_numpy())]
@@ -83,8 +95,10 @@ if __name__ == "__main__":
     logging.getLogger("causal_sc").setLevel("WARNING")
     data = ad.read_h5ad(parser.parse_args().file)
     sections = data.obs["slide"].unique()
-    found = [row for section in sections for row in left_out(data, section)]
-    print(pd.DataFrame(found, columns=["left out", "programme", "receiver", "genes", "GEASS", "CCA"]).round(2))
+    for adjust in (False, True):
+        found = [row for section in sections for row in left_out(data, section, adjust)]
+        print("Beyond the neighbours' types" if adjust else "Within each type")
+        print(pd.DataFrame(found, columns=["left out", "programme", "receiver", "genes", "GEASS", "CCA"]).round(2))
     alone = {section: fitted(data[data.obs["slide"] == section].copy())[1] for section in sections}
     sets = {(section, n): set(own["gene"]) for section, genes in alone.items() for n, own in genes.groupby("programme")}
     for (section, number), genes in sets.items():
