@@ -49,9 +49,6 @@ def stages(n_seeds: int = 3) -> Iterator[list[str]]:
     for label, variant in VARIANTS.items():
         row = [label]
         for name, (_, call) in PROBLEMS.items():
-            if (name, label) == ("velocity", "network alone"):
-                row.append("not testable")
-                continue
             chosen, true = np.array([selected(a, **call, **variant) for a in data[name]]), np.array(real[name])
             row.append(f"{(chosen & true).sum() / n_seeds:.1f} / {(chosen & ~true).sum() / n_seeds:.1f}")
         yield row

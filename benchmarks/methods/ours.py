@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _FOLLOW_UP_CAP = 20
 _NOT_FROM_A_FIT = {"nodags_evaluation", "nodags_prediction", "target_sets"}  # these need a cross-validation or a prior
+_ALONG_TIME = {"activity", "drivers", "fates", "geass_drivers"}
 
 
 def library(task: dict[str, Any], clock: Clock) -> None:
@@ -99,7 +100,7 @@ def _follow_ups(adata: AnnData, tool: str) -> dict[str, Callable[[], Any]]:
         calls["tl.nodags_predict"] = partial(csc.tl.nodags_predict, adata, [source])
         calls["tl.nodags_rank"] = partial(csc.tl.nodags_rank, adata, up=[target])
     for prefix, module in {"get": csc.get, "pl": csc.pl}.items():
-        for name in sorted(set(module.__all__) - _NOT_FROM_A_FIT):
+        for name in sorted(set(module.__all__) - _NOT_FROM_A_FIT - _ALONG_TIME):
             function = getattr(module, name)
             defaults = {key: parameter.default for key, parameter in inspect.signature(function).parameters.items()}
             if defaults["key"] in (tool, None, inspect.Parameter.empty):

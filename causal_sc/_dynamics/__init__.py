@@ -1,1 +1,1 @@
-"""Which genes lead which along RNA velocity, pseudotime or a tracked time course."""
+"""GEASS along time: each gene's rates, its regulators, the genes that lead others, programmes and fates."""

@@ -1,151 +1,129 @@
-"""The stages of GEASS in order: scan the pairs, train the network, test it, call, and describe each cell."""
+"""GEASS along time, in order: read the rates, find who leads whom, test the edges, and train the programmes."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 import torch
-from torch import Tensor
 
-from causal_sc._runtime import progress, torch_stream
+from causal_sc._runtime import torch_stream
+from causal_sc._stats.testing import chi_sf, critical_z, detectable, fdr_bh, under_dependence
 
-from .graph import FOLDS, Tile, split
-from .heldout import confirm
-from .scan import Scan
-from .start import pool_, start_from
-from .tiles import Source, tile_size
-from .train import WIDTH, Trained, train
-from .verdict import Selection, select
+from .edges import edges
+from .fates import drivers
+from .leads import Leads, columns, leads
+from .programmes import Programmes, find_programmes
+from .rates import MIN_DOF, Data, Rates, read_rates
+from .regulators import CONTENDER
+from .states import States
+from .terms import MIN_ERROR
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from causal_sc._geass.settings import Settings
+    from causal_sc._stats.candidates import Candidates
 
-    from .confounders import Confounders
-    from .field import Field
+    from .fates import Fates
 
-CANDIDATES = 64
-PROFILE_VALUES = 50_000_000
-MIN_DOF = 20
-
-
-@dataclass(frozen=True)
-class Profiles:
-    """Per cell: the embeddings f and g, and the ``level`` and unexplained ``response`` of the selected ``genes``."""
-
-    embedding: NDArray[np.float32]
-    genes: NDArray[np.intp]
-    level: NDArray[np.float32]
-    response: NDArray[np.float32]
+POOLED = -1
+MAX_TERMS = 5000  # sources times lags times the two shapes
+MAX_ASSOCIATIONS = 1_000_000
+_EDGES = {
+    "source": int, "target": int, "z": float, "weight": float, "curved": bool, "support": float, "qvalue": float,
+    "lag": int, "receiver": int,
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Fit:
-    """A whole result. ``gate`` is each gene's open probability, averaged over the copies of the network."""
+    """A whole result. Tables number genes and, as ``receiver``, lineages. ``score`` is sources by targets.
 
-    selection: Selection
-    profiles: Profiles
-    gate: NDArray[np.float32]
+    ``n_moving`` counts the genes with any change to explain. ``detectable`` is the smallest effect that would pass.
+    """
+
+    candidates: Candidates
+    edges: pd.DataFrame
+    associations: pd.DataFrame
+    programmes: Programmes
+    drivers: pd.DataFrame | None
     score: NDArray[np.float32]
-    trained: Trained | None
-    n_factors: int
-    n_tiles: int
+    n_tested: int
+    n_lags: int
+    n_states: int
+    n_moving: int
+    detectable: dict[str, float]
 
 
 @torch.inference_mode(False)
 @torch.no_grad()
-def fit(data: Source, settings: Settings, rng: np.random.Generator) -> Fit:
-    """Run GEASS."""
-    tiles = split(data.links, tile_size(data.matrix.shape[1]), rng)
-    field, scan, confounders = _sweep(data, tiles)
-    scores = scan.scores()
-    trained, members = None, None
+def fit(
+    data: Data,
+    candidates: Candidates,
+    fates: Fates | None,
+    lineages: NDArray[np.bool_],
+    settings: Settings,
+    rng: np.random.Generator,
+) -> Fit:
+    """Run every stage that ``settings`` asks for. Edges are also sought within each column of ``lineages``."""
+    rates, level = read_rates(data, rng), settings.fdr or 0.0
+    by_fate = None if fates is None else drivers(rates, fates, candidates.sources)
+    candidates = _affordable(candidates, rates)
+    n_tests = under_dependence(candidates.n_pairs * len(rates.lags) * (1 + lineages.shape[1]))
+    states = States(rates.level, rates.signal)
+    found = _leads(rates, states, candidates)
+    allowed = torch.as_tensor(candidates.mask(candidates.sources, candidates.targets), device=data.device)
+    score, tables = found.z * allowed, [pd.DataFrame(columns=list(_EDGES))]
+    # A gene may also change with one regulator, and not with the shared states.
+    at_rest, best = rates.at_rest.copy(), chi_sf(score.amax(0).cpu().numpy()) * candidates.n_pairs
+    at_rest[candidates.targets] = np.minimum(at_rest[candidates.targets], best)
+    rates = replace(rates, at_rest=at_rest)
+    associations = _associations(found._replace(z=score * settings.moments), rates, candidates)
+    if settings.moments and rates.source != "drift":
+        score, table = edges(rates, states, found, candidates, n_tests, rng, adjust=settings.adjust)
+        tables = [table.assign(receiver=POOLED)]
+        for number, within in enumerate(lineages[rates.cells].T):
+            if within.sum() >= 3 * MIN_DOF:
+                part = rates.among(np.flatnonzero(within))
+                own = States(part.level, part.signal)
+                found = _leads(part, own, candidates) if part.profile else found
+                tables.append(edges(part, own, found, candidates, n_tests, rng, adjust=settings.adjust)[1])
+                tables[-1]["receiver"] = number
+    table = pd.concat([table for table in tables if len(table)] or tables[:1])[list(_EDGES)].astype(_EDGES)
+    programmes = Programmes.none(len(rates.signal))
     if settings.network:
-        trained = _train(tiles[0], field, scan.training, settings, torch_stream(rng, data.device))
-        # Along a flow every patch borders on many others, so no fold is truly held out and nothing is confirmed.
-        if settings.fdr is not None and field.kind != "flow":
-            members = confirm(field, trained, field.tensor(tiles[0].fold), settings.fdr)
-    del scan
-    gate, side = _gates(trained, len(scores.z))
-    selection = select(field, scores, members, (gate, side), settings)
-    profiles = _profiles(data, tiles, field, confounders, selection, trained)
-    # Along a flow, z holds for both readings of a pair, and the scan lists the drifting gene first.
-    score = (scores.z.T if field.kind == "flow" else scores.z).cpu().numpy()
-    return Fit(selection, profiles, gate, score, trained, field.confounders.factors.shape[1], len(tiles))
-
-
-def _sweep(data: Source, tiles: list[Tile]) -> tuple[Field, Scan, list[Confounders]]:
-    """Scan every tile. Only the first stays in memory, as a fair sample for the later stages."""
-    values = data.read(tiles)
-    with progress(len(tiles), "GEASS pairs") as bar:
-        first = data.field(tiles[0], next(values))
-        if first.dof < MIN_DOF:
-            raise ValueError(
-                f"{first.n} cells leave {first.dof} degrees of freedom after the covariates and their neighbour "
-                f"means; at least {MIN_DOF} are needed. Use more cells or fewer covariates."
-            )
-        scan, confounders = Scan(first, first.tensor(tiles[0].fold)), [first.confounders]
-        for tile in tiles[1:]:
-            bar.update()
-            field = data.field(tile, next(values))
-            scan.add(field)
-            confounders.append(field.confounders)
-            del field
-    return first, scan, confounders
-
-
-def _train(tile: Tile, field: Field, z: Tensor, settings: Settings, stream: torch.Generator) -> Trained:
-    n_genes = CANDIDATES if settings.moments else z.shape[1]
-    fold = field.tensor(tile.fold)
-    rows = fold != torch.arange(FOLDS, device=field.device)[:, None]
-    if settings.fdr is None:
-        z, rows = z.mean(0, keepdim=True), rows.any(0, keepdim=True)
-    if settings.moments and field.kind != "flow":
-        pool_(z, field.here.T @ field.here / field.n, field.n)
-    starts = [start_from(one, n_genes, WIDTH) for one in z]
-    discount = settings.discount and field.kind != "flow"  # the drift has already discounted similarity
-    return train(
-        field, starts, rows, stream,
-        informed=settings.moments, discount=discount, penalty=settings.penalty,
+        programmes = find_programmes(rates, candidates, settings, torch_stream(rng, data.device))
+    error = max(len(rates.level) ** -0.5, MIN_ERROR)
+    counts = {"edge": n_tests, "association": under_dependence(candidates.n_pairs)}
+    moving = (rates.at_rest <= level) & (rates.change != 0).any(0).cpu().numpy()
+    return Fit(
+        candidates, table.sort_values(["qvalue", "z"], ascending=[True, False], kind="stable", ignore_index=True),
+        associations[associations["qvalue"] <= level][:MAX_ASSOCIATIONS], programmes, by_fate, score.cpu().numpy(),
+        len(rates.level), len(rates.lags), len(states.values), int(moving.sum()),
+        {claim: float(detectable(error, level / count)) for claim, count in counts.items()},
     )  # fmt: skip
 
 
-def _gates(trained: Trained | None, n_genes: int) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-    """Give each gene's open probability, and whether it is used on the neighbours' side."""
-    gate, side = np.zeros((2, n_genes), np.float32)
-    if trained is not None:
-        gates, genes = trained.network.gates, trained.genes.cpu().numpy()
-        np.add.at(gate, genes, gates.p_open().cpu().numpy() / len(genes))
-        np.add.at(side, genes, 0.5 - gates.mu[1].cpu().numpy())
-    return gate, side > 0
+def _affordable(candidates: Candidates, rates: Rates) -> Candidates:
+    """Keep as many sources as one regression can weigh: those of most signal."""
+    sources, signal = candidates.sources, rates.signal.cpu().numpy()
+    kept = np.sort(sources[np.argsort(-signal[sources], kind="stable")[: MAX_TERMS // (2 * len(rates.lags))]])
+    return replace(candidates, sources=kept)
 
 
-def _profiles(
-    data: Source,
-    tiles: list[Tile],
-    first: Field,
-    confounders: list[Confounders],
-    selection: Selection,
-    trained: Trained | None,
-) -> Profiles:
-    """Describe every cell, reading again only the genes that were selected or that the network uses."""
-    n = data.matrix.shape[0]
-    ranked = np.argsort(-selection.score, kind="stable")
-    kept = ranked[(selection.source | selection.sink)[ranked]][: max(PROFILE_VALUES // n, 2)]
-    used = kept[:0] if trained is None else trained.genes[0].cpu().numpy()
-    genes, place = np.unique(np.concatenate([kept, used]), return_inverse=True)
-    at, selected, inputs = map(first.tensor, (genes, place[: len(kept)], place[len(kept) :]))
-    level, response = np.zeros((2, n, len(kept)), np.float32)
-    embedding = np.zeros((n, 0 if trained is None else 2 * WIDTH), np.float32)
-    values = data.read(tiles[1:], genes)
-    for tile, own in zip(tiles, confounders, strict=True) if len(genes) else ():
-        field = first.of(at) if tile is tiles[0] else data.field(tile, next(values), own.of(at))
-        level[tile.cells] = field.level[:, selected].cpu().numpy()
-        response[tile.cells] = field.responses(selected).cpu().numpy()
-        if trained is not None:
-            x = field.here[:, inputs].expand(len(trained.genes), -1, -1)
-            embedding[tile.cells] = torch.cat(trained.network.embed(x), 2)[0].cpu().numpy()
-    return Profiles(embedding, kept, level, response)
+def _leads(rates: Rates, states: States, candidates: Candidates) -> Leads:
+    sources, targets = (torch.as_tensor(g, device=rates.level.device) for g in (candidates.sources, candidates.targets))
+    return leads(rates, states, lambda x: x[:, sources], columns(targets))
+
+
+def _associations(found: Leads, rates: Rates, candidates: Candidates) -> pd.DataFrame:
+    """Give Benjamini-Yekutieli q-values, or the target's own for changing at all if that is larger."""
+    n_tests = under_dependence(candidates.n_pairs)
+    i, j = torch.nonzero(found.z > float(critical_z(CONTENDER * candidates.n_pairs / n_tests))).T
+    table = pd.DataFrame({name: values[i, j].cpu().numpy() for name, values in found._asdict().items()})
+    table["source"], table["target"] = candidates.sources[i.cpu().numpy()], candidates.targets[j.cpu().numpy()]
+    table["qvalue"] = np.maximum(fdr_bh(chi_sf(table["z"]), n_tests), rates.at_rest[table["target"]])
+    return table.sort_values(["qvalue", "z"], ascending=[True, False], kind="stable", ignore_index=True)

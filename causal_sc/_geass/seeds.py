@@ -47,27 +47,35 @@ class Seed(Generic[Context]):
         return np.concatenate([self.sources, self.sinks])
 
 
-def find_seeds(z: Tensor, together: Tensor, genes: NDArray[np.intp], context: Context) -> list[Seed[Context]]:
+def find_seeds(
+    z: Tensor,
+    together: Tensor,
+    genes: NDArray[np.intp],
+    context: Context,
+    n_starts: int = N_STARTS,
+    *,
+    sparse: bool = True,
+) -> list[Seed[Context]]:
     """Give blocks with no gene on both sides. In ``z``, row is the gene in the other cells and column the cell's own.
 
     Each row of ``together`` holds z values of the genes that go together with something inside a cell. A programme's
-    sinks share their response, which shows there more plainly than any one link across cells.
+    sinks share their response, which shows there more plainly than any one link across cells. With ``sparse``,
+    most pairs are taken to be noise, a gene must stand out of them, and no one pair counts past ``CEILING_Z``.
     """
-    evidence, size = z.clamp(-CEILING_Z, CEILING_Z), max(min(SIDE_GENES, len(z) // 2), 1)
+    evidence, size = z.clamp(-CEILING_Z, CEILING_Z) if sparse else z, max(min(SIDE_GENES, len(z) // 2), 1)
 
     def strongest(values: Tensor) -> Tensor:
         top = values.abs().topk(size, dim=1)
         # A gene that barely belongs must stay free for the other side.
         clear = top.values > (top.values[:, :1] / 3).clamp_min(NOISE_Z)
-        if len(z) >= BULK_GENES:  # a sum of genes that share a pattern has more noise than one gene
+        if sparse and len(z) >= BULK_GENES:  # a sum of genes that share a pattern has more noise than one gene
             clear &= top.values > NOISE_Z / NORMAL_MAD * values.abs().median(1, keepdim=True).values
         return normalize(torch.zeros_like(values).scatter_(1, top.indices, values.gather(1, top.indices) * clear))
 
-    v = torch.cat(
-        [torch.eye(len(z), dtype=z.dtype, device=z.device), strongest(together.clamp(-4 * NOISE_Z, 4 * NOISE_Z))]
-    )
-    promise = softshrink(v @ evidence.T * (v == 0), NOISE_Z).norm(dim=1)
-    v = v[promise.topk(min(N_STARTS, len(v))).indices]
+    groups, alone = strongest(together.clamp(-4 * NOISE_Z, 4 * NOISE_Z)), z.new_ones(len(z)).diag()
+    v = torch.cat([alone, groups])
+    promise = softshrink(torch.cat([evidence.T, groups @ evidence.T]) * (v == 0), NOISE_Z).norm(dim=1)
+    v = v[promise.topk(min(n_starts, len(v))).indices]
     for _ in range(N_ROUNDS):
         u = strongest(v @ evidence.T * (v == 0))
         v = strongest(u @ evidence * (u == 0))

@@ -15,6 +15,8 @@ from causal_sc._stats.curves import bump
 from causal_sc._stats.graphs import row_mean
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from numpy.typing import NDArray
 
 MAX_VALUES = 25_000_000
@@ -39,11 +41,17 @@ def fingerprint(*arrays: NDArray[Any]) -> int:
 
 
 def from_genes(
-    edges: pd.DataFrame, genes: NDArray[Any], level: NDArray[Any], response: NDArray[Any], graph: Any, kind: str
+    edges: pd.DataFrame,
+    genes: NDArray[Any],
+    level: NDArray[Any],
+    response: NDArray[Any],
+    graph: Any,
+    kind: str,
+    receivers: Mapping[str, NDArray[np.bool_]] | None = None,
 ) -> tuple[pd.DataFrame, NDArray[np.float32], NDArray[np.float32]]:
     """Follow called pairs from the levels and responses of their ``genes``, on a graph of the cells that act on each.
 
-    This serves results along time, and those of format 1.
+    This serves results along time, and those of format 1. ``receivers`` marks the cells of each lineage.
     """
     index, mean = pd.Index(np.asarray(genes, object)), row_mean(graph)
     pairs = edges[edges["called"] & edges["source"].isin(index) & edges["target"].isin(index)]
@@ -64,6 +72,8 @@ def from_genes(
             x[:, at] = seen = _standardize(mean @ sent)
             slope = np.linalg.lstsq(np.column_stack([line, _standardize(bump(seen))]), observed)[0][0]
             y[:, at] += slope * (seen / max(float(line @ seen) / len(line), 0.3) - line)
+        if receivers and pair.receiver in receivers:
+            x[~receivers[pair.receiver], at] = y[~receivers[pair.receiver], at] = np.nan
     columns = ["source", "target", "receiver", "range", "weight", "curved", "directed", "qvalue", "module"]
     table = pairs[columns].assign(source_kind="gene", claim="edge", reason="edge")
     return with_curves(table, x, y), x, y

@@ -20,7 +20,10 @@ _TEMPLATES: dict[str, dict[str, dict[str, int]]] = {
         },
         "varp": {"{}": 1, "{}_score": 2},
         "obs": {"{}_fit": 2},
-        "obsm": {"X_{}": 1, "{}_level": 1, "{}_response": 1, "{}_exposure": 2, "{}_programmes": 2},
+        "obsm": {
+            **dict.fromkeys(["X_{}", "{}_level", "{}_response"], 1),
+            **dict.fromkeys(["{}_exposure", "{}_programmes", "{}_activity", "{}_fates"], 2),
+        },
         "obsp": {"{}_graph": 1},
         "uns": {"{}": 1},
     },

@@ -17,6 +17,10 @@ _COLUMNS: dict[str, dict[str, type]] = {
     "distances": {**_PAIR, "start": float, "stop": float, "weight": float, "se": float},
     "senders": {"source": object, "target": object, "groupby": object, "sender": object, "receiver": object, **_EFFECT},
 }  # fmt: skip
+_OPTIONAL: dict[str, dict[str, type]] = {
+    "regulators": {"gene": object},
+    "drivers": {"gene": object, "fate": object, **_EFFECT, "significant": bool},
+}
 
 
 def storable(table: pd.DataFrame) -> pd.DataFrame:
@@ -38,17 +42,17 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
 
 def in_stored_form(name: str, table: pd.DataFrame) -> pd.DataFrame:
     """Put a table's own columns first, with their types. Further columns follow."""
-    own = _COLUMNS[name]
+    own = (_COLUMNS | _OPTIONAL)[name]
     return storable(table[[*own, *(column for column in table if column not in own)]].astype(own))
 
 
 def empty_tables() -> dict[str, pd.DataFrame]:
-    """Give the tables that only tissue fills, without rows."""
+    """Give the tables that every result has, without rows."""
     return {name: in_stored_form(name, pd.DataFrame(columns=list(own))) for name, own in _COLUMNS.items()}
 
 
 def at_one_step(edges: pd.DataFrame) -> pd.DataFrame:
-    """Complete edges that were tested in all cells and across single links: along time, or in format 1."""
+    """Complete the edges of format 1, which were tested in all cells and across single links."""
     se = (edges["weight"].abs() / edges["z"]).where(edges["z"] > 0)
     return edges.assign(
         receiver=pd.Categorical(["all"] * len(edges), pd.Index(["all"], object)), range=edges.get("lag", 1) * 1.0, se=se

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor
 
 from causal_sc._runtime import precise
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 FLAT = 1e-3  # a standardised column left with less spread than this is rounding error
 
@@ -42,6 +48,12 @@ def extend(basis: Tensor, columns: Tensor) -> Tensor:
 def residualize(x: Tensor, basis: Tensor) -> Tensor:
     """Give ``x - Q Q' x``: what an orthonormal basis Q leaves of ``x``."""
     return torch.addmm(x, basis, basis.T @ x, alpha=-1)
+
+
+def centred_within(x: Tensor, groups: NDArray[np.integer]) -> Tensor:
+    """Take each group's mean from its rows."""
+    members = torch.nn.functional.one_hot(torch.as_tensor(groups, dtype=torch.int64, device=x.device)).to(x)
+    return residualize(x, members / members.sum(0).clamp_min(1).sqrt())
 
 
 def slope(y: Tensor, x: Tensor) -> Tensor:

@@ -33,7 +33,7 @@ def under_dependence(n_tests: float) -> float:
     return float(n_tests * (special.digamma(n_tests + 1) + np.euler_gamma))
 
 
-def chi_sf(z: ArrayLike, size: int = 1) -> NDArray[np.float64]:
+def chi_sf(z: ArrayLike, size: ArrayLike = 1) -> NDArray[np.float64]:
     """Give the chance that a vector of ``size`` standard normals is longer than ``z``."""
     return special.chdtrc(size, np.square(np.asarray(z, float)))
 

@@ -51,8 +51,8 @@ def trajectory(
     n_cascade
         Genes in the cascade. With 0 nothing moves, and there is nothing to find.
     random_velocity
-        Build the graph from velocities that are pure noise. The counts and the truth stay the same, but no
-        call can rightly come from that graph.
+        Leave no sign of movement: the unspliced reads are drawn at rest, and the graph is built from velocities that
+        are pure noise. The spliced counts and the truth stay the same, but no call can rightly be made.
     rng
         Seed or generator.
 
@@ -102,6 +102,7 @@ def trajectory(
     levels = _run_cascade(rng, time * duration, parent, polarity, available, decay[cascade])
     unspliced[:, cascade], spliced[:, cascade] = peak * levels
 
+    unspliced = spliced * steady_ratio if random_velocity else unspliced
     depth = rng.lognormal(0, 0.25, (n_cells, 1))
     spliced, unspliced = (rng.poisson(depth * level).astype(np.float32) for level in (spliced, unspliced))
 

@@ -3,11 +3,28 @@
 from ._edges import edges
 from ._geass_findings import associations, programmes, target_sets
 from ._geass_pairs import distances, response, senders, strength
+from ._geass_regulators import activity, drivers, fates, regulons
 from ._geass_samples import by_sample, contrast
 from ._nodags import effects, efficacy, loops
 from ._summary import summary
 
 __all__ = [
-    "associations", "by_sample", "contrast", "distances", "edges", "effects", "efficacy", "loops", "programmes",
-    "response", "senders", "strength", "summary", "target_sets",
+    "activity",
+    "associations",
+    "by_sample",
+    "contrast",
+    "distances",
+    "drivers",
+    "edges",
+    "effects",
+    "efficacy",
+    "fates",
+    "loops",
+    "programmes",
+    "regulons",
+    "response",
+    "senders",
+    "strength",
+    "summary",
+    "target_sets",
 ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""What GEASS found in tissue besides edges: programmes, associations and sets of targets."""
+"""What GEASS found besides edges: programmes, associations and sets of targets."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 def programmes(adata: AnnData, key: str = "geass", *, genes: bool = False, unconfirmed: bool = False) -> pd.DataFrame:
     """List the programmes: a few genes in the neighbours that predict a few others in the cell itself.
+
+    Along time, the sources' levels predict the sinks' change.
 
     Parameters
     ----------
@@ -55,10 +57,12 @@ def associations(adata: AnnData, key: str = "geass") -> pd.DataFrame:
     An association holds beyond the cell's own type, depth and slide, beyond spill-over and, for a gene, beyond the
     neighbours' types. It does not say that the source acts on the target: only an edge does. Every edge is listed too.
 
+    Along time, an association says that the source leads the target: its level predicts the target's change.
+
     Parameters
     ----------
     adata
-        Holds a result of :func:`~causal_sc.tl.geass`. Along time the table is empty.
+        Holds a result of :func:`~causal_sc.tl.geass`.
     key
         The result's name.
 

@@ -84,8 +84,8 @@ def response(
 
     Returns
     -------
-    One row a bin: the mean ``exposure`` to the source and the sink's mean adjusted ``response`` (along a flow,
-    its drift), both in standard deviations, the ``error`` of that mean, and ``n_cells``.
+    One row a bin: the mean ``exposure`` to the source and the sink's mean adjusted ``response`` (with
+    splicing, its unspliced reads), both in standard deviations, the ``error`` of that mean, and ``n_cells``.
     """
     responses = Responses(adata, key)
     pair = next(responses.each(responses.choose(source, target, None, receiver)))

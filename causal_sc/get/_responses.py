@@ -14,7 +14,7 @@ from causal_sc._results.tables import readable
 from causal_sc._stats.curves import bump
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterator, Mapping
 
     import pandas as pd
     from anndata import AnnData
@@ -32,6 +32,15 @@ class Response:
     fitted: NDArray[np.float32]
 
 
+def require_one_fit(adata: AnnData, key: str, result: Mapping[str, Any]) -> None:
+    """Refuse values in cells that another fit wrote."""
+    if (slot(adata, "obs", f"{key}_fit") != result["fit"]).any():
+        raise ValueError(
+            f"Some cells come from another fit than adata.uns[{key!r}], as after anndata.concat. Read each "
+            "result before joining, or fit the joined data."
+        )
+
+
 class Responses:
     """``pairs`` has a row for each column of ``exposure`` and ``response``. ``called`` are the edges among them."""
 
@@ -40,11 +49,7 @@ class Responses:
         if result["format_version"] == 1:
             pairs, self.exposure, self.response = responses_of_format_1(adata, key, result)
         else:
-            if (slot(adata, "obs", f"{key}_fit") != result["fit"]).any():
-                raise ValueError(
-                    f"Some cells come from another fit than adata.uns[{key!r}], as after anndata.concat. Read each "
-                    "result before joining, or fit the joined data."
-                )
+            require_one_fit(adata, key, result)
             pairs = result["followed"]
             self.exposure, self.response = (
                 np.asarray(slot(adata, "obsm", f"{key}_{part}")) for part in ("exposure", "response")

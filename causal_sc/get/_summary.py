@@ -76,7 +76,8 @@ def _reading(report: Mapping[str, Any]) -> str:
     text = f"{report['n_cells']:,} cells x {report['n_genes']:,} genes, {values}." + f" Left out: {left_out}." * bool(
         left_out
     )
+    part = "Evenly spread patches of" if "n_cells_scored" in report else "A random"
     for done in ("tested", "scored"):
         if report.get(f"n_cells_{done}", report["n_cells"]) < report["n_cells"]:
-            text += f" Evenly spread patches of {report[f'n_cells_{done}']:,} cells were {done}."
+            text += f" {part} {report[f'n_cells_{done}']:,} cells were {done}."
     return text

@@ -15,6 +15,7 @@ from ._geass import geass, geass_gates, geass_genes, geass_heatmap, geass_traini
 from ._geass_cells import geass_cells
 from ._geass_pairs import geass_distances, geass_response, geass_samples, geass_senders
 from ._geass_programmes import geass_programmes
+from ._geass_regulators import geass_drivers, geass_regulator
 from ._geass_time import geass_time
 from ._nodags import nodags, nodags_heatmap
 from ._nodags_checks import nodags_efficacy, nodags_evaluation, nodags_prediction, nodags_training
@@ -23,10 +24,12 @@ __all__ = [
     "geass",
     "geass_cells",
     "geass_distances",
+    "geass_drivers",
     "geass_gates",
     "geass_genes",
     "geass_heatmap",
     "geass_programmes",
+    "geass_regulator",
     "geass_response",
     "geass_samples",
     "geass_senders",

@@ -10,6 +10,7 @@ import pandas as pd
 from causal_sc import get
 from causal_sc._inputs.slots import examples
 from causal_sc._results import slot, stored
+from causal_sc.get._geass_regulators import in_lineage
 
 from ._canvas import (
     FAINT,
@@ -50,9 +51,10 @@ def _genes(adata: AnnData, key: str) -> pd.DataFrame:
     return genes.set_axis(adata.var_names).sort_values(["selected", "score"], ascending=False)
 
 
-def _pairs(adata: AnnData, key: str, module: int | None) -> pd.DataFrame:
+def _pairs(adata: AnnData, key: str, module: int | None, fate: str | None = None) -> pd.DataFrame:
     stored(adata, key, "geass")
-    pairs = get.edges(adata, key).drop_duplicates(["source", "target"])  # a pair has a row for each receiver
+    pairs = get.edges(adata, key) if fate is None else in_lineage(adata, key, fate)
+    pairs = pairs.drop_duplicates(["source", "target"])  # a pair has a row for each receiver
     if module is not None and module not in (found := np.unique(slot(adata, "var", f"{key}_module"))):
         raise KeyError(f"No gene has {module=}; found {examples(found[found >= 0], 10)}.")
     return pairs if module is None else pairs[pairs["module"] == module]
@@ -63,6 +65,7 @@ def geass(
     *,
     gene: str | None = None,
     module: int | None = None,
+    fate: str | None = None,
     n_genes: int = 30,
     key: str = "geass",
     ax: Axes | None = None,
@@ -81,6 +84,8 @@ def geass(
         Draw only this gene's neighbourhood.
     module
         Draw only this module.
+    fate
+        Draw only the network of this fate's lineage.
     n_genes
         The most genes to draw; those of the best pairs come first.
     key, ax, show
@@ -93,13 +98,14 @@ def geass(
     >>> csc.tl.geass(adata, graph="time_graph")
     >>> ax = csc.pl.geass(adata, show=False)
     """
-    pairs, genes = _pairs(adata, key, module), _genes(adata, key)
+    pairs, genes = _pairs(adata, key, module, fate), _genes(adata, key)
     lone = genes[genes["selected"] & ~genes.index.isin(pairs["source"]) & ~genes.index.isin(pairs["target"])]
     lone = lone if module is None else lone[lone["module"] == module]
     pairs = pairs if gene is None else around(adata, pairs, gene)
+    result = stored(adata, key)
     directed, rises = pairs["directed"], pairs["weight"] > 0
     # Along a flow, "a raises b" and "b lowers a" look alike, so a pair with no direction has no sign either.
-    unsigned = pairs["curved"] | (stored(adata, key)["graph"]["kind"] == "flow")
+    unsigned = pairs["curved"] | (result["graph"]["kind"] == "flow")
     kind = np.select(
         [directed & pairs["curved"], directed & rises, directed, unsigned, rises],
         ["curved response", "raises", "lowers", "no direction or sign", "rise together, no direction"],
@@ -110,12 +116,12 @@ def geass(
         ax,
         pairs,
         n_genes=n_genes,
-        title=gene or ("GEASS" if module is None else f"Module {module}"),
+        title=gene or fate or ("GEASS" if module is None else f"Module {module}"),
         noun="pair",
         groups={
             role: (colour, genes.index[genes["role"] == role]) for role, colour in {**ROLES, PADDING: FAINT}.items()
         },
-        lone=lone.index if gene is None else (),
+        lone=lone.index if gene is None and fate is None and (pairs.empty or "n_genes" in result["params"]) else (),
     )
     return finish(drawn, ax, show)
 

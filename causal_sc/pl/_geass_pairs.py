@@ -33,6 +33,15 @@ if TYPE_CHECKING:
     from anndata import AnnData
     from matplotlib.axes import Axes
 
+#: What a pair's exposure and response are, by the kind of graph or the source of the rates.
+AXES = {
+    "space": ("in the neighbours", "adjusted"),
+    "track": ("earlier", "adjusted"),
+    "flow": ("earlier", "drift of"),
+    "splicing": ("in the cell", "unspliced"),
+    "stages": ("in the cell", "level of"),
+}
+
 
 def chosen(
     adata: AnnData, key: str, source: str | None, target: str | None, module: int | None, receiver: str | None = None
@@ -96,15 +105,16 @@ def geass_response(
     best = pairs.iloc[0]
     source, target = best["source"], best["target"]
     curve = get.response(adata, best["source"], best["target"], receiver=best["receiver"], key=key)
-    drawn, kind = canvas(ax, 4), stored(adata, key)["graph"]["kind"]
+    drawn, graph = canvas(ax, 4), stored(adata, key)["graph"]
+    where, what = AXES[graph.get("rates", graph["kind"])]
     drawn.axhline(0, color=FAINT, linewidth=0.8)
     colour = NEUTRAL if best["curved"] else UP if best["weight"] > 0 else DOWN
     drawn.errorbar(curve["exposure"], curve["response"], 2 * curve["error"], fmt="o-", color=colour, markersize=4)
     describe(
         drawn,
         _title(pairs[:1]) + (f", q = {best['qvalue']:.1g}" if best["qvalue"] <= 1 else ""),
-        f"{source} {'in the neighbours' if kind == 'space' else 'earlier'} (s.d.)",
-        f"{'drift of' if kind == 'flow' else 'adjusted'} {target} (s.d.)",
+        f"{source} {where} (s.d.)",
+        f"{what} {target} (s.d.)",
     )
     return finish(drawn, ax, show)
 

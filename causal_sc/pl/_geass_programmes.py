@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from causal_sc import get
+from causal_sc._results import stored
 
 from ._canvas import DOWN, FAINT, NEUTRAL, SMALL, UP, canvas, count, describe, finish, legend, require_positive, say
 
@@ -19,7 +20,7 @@ LINE_INCHES = 0.17
 def geass_programmes(
     adata: AnnData, *, n_genes: int = 8, key: str = "geass", ax: Axes | None = None, show: bool | None = None
 ) -> Axes:
-    """List each confirmed programme's genes: the sources in the neighbours, and the sinks in the receivers.
+    """List each confirmed programme's genes: the sources, in the neighbours or earlier, and the sinks.
 
     Only a programme whose pairs are edges gets an arrow. :func:`geass_cells` paints a programme on the tissue.
 
@@ -36,6 +37,7 @@ def geass_programmes(
 
     require_positive(n_genes=n_genes)
     table, genes = get.programmes(adata, key), get.programmes(adata, key, genes=True)
+    in_tissue = stored(adata, key)["graph"]["kind"] == "space"
     lines = -(-n_genes // GENES_PER_LINE) + 1.7
     drawn = canvas(ax, 9.5, 0.9 + LINE_INCHES * lines * max(len(table), 2))
     describe(drawn, f"GEASS: {count(len(table), len(table), 'programme')}")
@@ -48,9 +50,11 @@ def geass_programmes(
         drawn.axhline(top - 0.7, color=FAINT, linewidth=0.6)
         senders = f", chiefly {row.senders}" if row.senders else ""
         receivers = "all cells" if row.receiver == "all" else row.receiver
+        headings = (f"within {row.range:.3g}{senders}", f"in {receivers}")
+        headings = headings if in_tissue else ("the level of", "predicts the change of")
         headings = (
-            f"{row.programme}   within {row.range:.3g}{senders}",
-            f"in {receivers}: held-out r = {row.weight:.2f}, q = {row.qvalue:.1g}",
+            f"{row.programme}   {headings[0]}",
+            f"{headings[1]}: held-out r = {row.weight:.2f}, q = {row.qvalue:.1g}",
         )
         for left, role, heading in zip((0, 0.53), ("source", "sink"), headings, strict=True):
             drawn.text(left, top, heading, color=NEUTRAL, fontweight="bold", **text)  # type: ignore[arg-type]

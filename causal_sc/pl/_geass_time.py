@@ -58,23 +58,19 @@ def geass_time(
     time_key
         The ``obs`` column of times, as for :func:`~causal_sc.pp.time_graph`.
     source, target, module
-        Which called pairs to draw; all by default.
+        Which called pairs to draw; all by default. Without any, the selected genes are drawn.
     key, ax, show
         See :mod:`causal_sc.pl`.
     """
-    times = column(adata, "obs", time_key, "time_key")
-    if not np.isfinite(time := _times(times, time_key)).any():
-        raise ValueError(f"time_key: no cell has a time in adata.obs[{time_key!r}].")
+    times, time, bins = in_bins(adata, time_key)
     strength = get.strength(adata, source, target, module=module, key=key).to_numpy()
     pairs, title = chosen(adata, key, source, target, module)
-    if pairs.empty:
-        return nothing(ax, show)
     kept = pd.Index(np.asarray(stored(adata, key)["genes"], object))
-    genes = pd.Index(genes_of(pairs)).intersection(kept, sort=False)[:MAX_TIME_GENES]
+    genes = (pd.Index(genes_of(pairs)) if len(pairs) else kept).intersection(kept, sort=False)
+    genes = genes.intersection(adata.var_names, sort=False)[:MAX_TIME_GENES]
     if genes.empty:
-        raise KeyError("Only the genes of called pairs are followed in time.")
+        return nothing(ax, show)
     levels = np.asarray(slot(adata, "obsm", f"{key}_level"))[:, kept.get_indexer(genes)]
-    bins = pd.cut(np.where(np.isfinite(time), time, np.nan), np.clip(len(time) // 30, 2, MAX_TIME_BINS), labels=False)
     curves = pd.DataFrame(levels, columns=genes, copy=False).groupby(bins).mean()
     centres, strength = pd.DataFrame({"time": time, "strength": strength}).groupby(bins).mean().to_numpy().T
 
@@ -87,15 +83,27 @@ def geass_time(
         drawn = draw_heatmap(ax, curves[curves.idxmax().sort_values(kind="stable").index].T, "level (s.d.)")
         x = np.arange(len(centres))
         describe(drawn, x=time_key)
-    ticks, labels = _time_ticks(times, time, centres[0], centres[-1])
+    ticks, labels = time_ticks(times, time, centres[0], centres[-1])
     drawn.set_xticks(np.interp(ticks, centres, x), labels, rotation=0, fontsize=SMALL, parse_math=False)
+    if pairs.empty:
+        describe(drawn, "Selected genes", drawn.get_xlabel(), drawn.get_ylabel())
+        return finish(drawn, ax, show)
     above = strip(drawn, 36)
     above.fill_between(x, strength, color=FAINT, linewidth=0)
     describe(above, title, y="strength")
     return finish(drawn, ax, show)
 
 
-def _time_ticks(times: pd.Series, time: NDArray, first: float, last: float) -> tuple[NDArray, list[str]]:
+def in_bins(adata: AnnData, time_key: str) -> tuple[pd.Series, NDArray, NDArray]:
+    """Give the user's times, those as numbers, and each cell's bin of time."""
+    times = column(adata, "obs", time_key, "time_key")
+    if not np.isfinite(time := _times(times, time_key)).any():
+        raise ValueError(f"time_key: no cell has a time in adata.obs[{time_key!r}].")
+    bins = pd.cut(np.where(np.isfinite(time), time, np.nan), np.clip(len(time) // 30, 2, MAX_TIME_BINS), labels=False)
+    return times, time, bins
+
+
+def time_ticks(times: pd.Series, time: NDArray, first: float, last: float) -> tuple[NDArray, list[str]]:
     """Mark round numbers or, for stages and dates, a few of the user's own values."""
     from matplotlib.ticker import MaxNLocator
 

@@ -26,6 +26,7 @@ N_LINKS = 10
 TRACK_STEPS = 5
 MAX_STAGES = 20
 STAGE_CELLS = 20
+MAX_TIME_POINTS = 100  # with more distinct values, the time of a snapshot is a pseudotime
 
 
 def time_graph(
@@ -104,8 +105,20 @@ def time_graph(
     graph = sparse.csr_matrix((np.ones(len(now), bool), (cells[now], cells[later])), (adata.n_obs,) * 2)
     graph = graph.astype(np.float32)
     _require_free(adata, key_added, graph)
-    record = {"written_by": WRITER, "time_key": time_key, "tracked": tracked}
+    estimated = bool(not tracked and len(np.unique(time)) > MAX_TIME_POINTS)
+    record = {"written_by": WRITER, "time_key": time_key, "tracked": tracked, "estimated": estimated}
     return write(adata, {"obsp": {key_added: graph}, "uns": {f"{key_added}_info": record}}, copy=copy)
+
+
+def pseudotime_of(adata: AnnData, key: str) -> NDArray[np.float64] | None:
+    """Give the pseudotime that this function cut into the stages of a graph. It is NaN if that column is gone."""
+    record = adata.uns.get(f"{key}_info")
+    if not (isinstance(record, Mapping) and in_memory(record.get("estimated"))):
+        return None
+    if (name := str(in_memory(record["time_key"]))) not in list(adata.obs.columns):
+        return np.full(adata.n_obs, np.nan)
+    time = _times(column(adata, "obs", name, "time_key"), name)
+    return np.where(np.isfinite(time), time, np.nan)
 
 
 def _require_free(adata: AnnData, key: str, graph: sparse.csr_matrix) -> None:
@@ -149,6 +162,8 @@ def _between_stages(time: NDArray[np.float64], group: NDArray[np.int64]) -> tupl
     now = np.flatnonzero(np.append(group[first[1:]], -1)[own] == group)
     own = own[now]
     # Every cell of the next stage receives about equally many links.
-    place = ((now - first[own] + 0.5) / count[own])[:, None] + np.arange(N_LINKS)
+    # Each link is shifted by its own amount, so that shared successors chain all the cells of a stage together.
+    shift = np.arange(N_LINKS) * 0.618
+    place = (((now - first[own] + 0.5) / count[own])[:, None] + shift) % 1 + np.arange(N_LINKS)
     later = first[own + 1, None] + (place / N_LINKS * count[own + 1, None]).astype(np.intp)
     return np.repeat(now, N_LINKS), later.ravel()

@@ -35,6 +35,7 @@ def geass(
     sources: str | Iterable[str] | None = None,
     targets: str | Iterable[str] | None = None,
     prior: pd.DataFrame | Sequence[pd.DataFrame] | None = None,
+    fates: str | Iterable[str] | None = None,
     fdr: float | None = 0.05,
     n_genes: int | None = None,
     graph_kind: Literal["auto", "space", "time"] = "auto",
@@ -53,9 +54,9 @@ def geass(
 ) -> AnnData | None:
     """Find source genes that act on sink genes across a spatial, velocity or time graph.
 
-    *Source* always means cause: the gene in the neighbours, or the earlier one. In tissue there are three kinds of
-    finding: :func:`~causal_sc.get.programmes`, :func:`~causal_sc.get.edges` and :func:`~causal_sc.get.associations`,
-    which are no causes. The call ends with a :func:`~causal_sc.get.summary`. The paper's plain procedure is
+    *Source* always means cause: the gene in the neighbours, or the regulator. There are three kinds of finding:
+    :func:`~causal_sc.get.programmes`, :func:`~causal_sc.get.edges` and :func:`~causal_sc.get.associations`, which are
+    no causes. The call ends with a :func:`~causal_sc.get.summary`. The paper's plain procedure is
     ``stages="network", adjust=False, fdr=None, penalty=...``.
 
     Parameters
@@ -65,21 +66,27 @@ def geass(
     graph
         The cell graph, in ``obsp`` or ``uns``: from Squidpy, scVelo, CellRank,
         :func:`~causal_sc.pp.time_graph` or your own. In tissue, ranges are taken from ``obsm["spatial"]`` where
-        there is one, and else from steps on the graph.
+        there is one, and else from steps on the graph. Along time, rates are taken from the layers ``spliced`` and
+        ``unspliced`` where there are any.
     cell_type_key
         The ``obs`` column of cell types or, for spots, the ``obsm`` table of their proportions. In tissue, types are
-        adjusted for, each is a receiver of its own, and each can be a source. Along time they are not adjusted for.
+        adjusted for, each is a receiver of its own, and each can be a source. Along time they are not adjusted for,
+        and name the fates.
     covariates
         Further categorical or numeric ``obs`` columns to adjust for, in the cell and in its neighbours. On a velocity
         graph leave out the clusters, which are the trajectory.
     sample_key
         The ``obs`` column of slides or samples. It is adjusted for, and spatial edges that cross it are dropped.
     sources, targets
-        In tissue, test only these genes as sources or as sinks, which gains power. ``sources`` may name cell types.
+        Test only these genes as sources or as sinks, which gains power. Along time, name the transcription factors.
+        In tissue, ``sources`` may name cell types.
     prior
-        In tissue, a table of what is known, or a list of tables. With the columns ``ligand`` and ``receptor``, only
-        ligands are sources, and each finding lists the receptors that its receivers express. With ``source``,
-        ``target`` and perhaps ``weight``, only those pairs are tested, and each source also against its whole set.
+        A table of what is known, or a list of tables. With the columns ``source``, ``target`` and perhaps ``weight``,
+        only those pairs are tested, and in tissue each source also against its whole set. With ``ligand`` and
+        ``receptor``, only ligands are sources, and each finding in tissue lists its receivers' receptors.
+    fates
+        Along time, two or more terminal cell types, or the ``obsm`` key of CellRank's fate probabilities. Each fate
+        gets :func:`~causal_sc.get.drivers`, and the edges of its own lineage.
     fdr
         The false discovery rate. ``None`` calls no pair and lets the gates select.
     n_genes
@@ -122,16 +129,18 @@ def geass(
         Each cell's score for each confirmed programme: its sinks' level, in standard deviations. NaN outside the
         programme's receivers.
     ``var["geass_source"]``, ``var["geass_sink"]``, ``var["geass_significant"]``
-        The genes of the edges. A gene inside a chain, or in a pair with no direction, is both source and sink. With
-        ``n_genes``, the last column is False for the genes that only fill the list.
+        The genes of the edges and, along time, of the confirmed programmes. A gene inside a chain, or in a pair with no
+        direction, is both source and sink. With ``n_genes``, the last column is False for those that fill the list.
     ``var["geass_score"]``, ``var["geass_module"]``, ``var["geass_gate"]``
-        The score of the gene's best pair (along a flow, its level's best correlation with another gene's drift); its
+        The gene's evidence, summed over its findings, or else that of its best pair; its
         connected group of edges, from 0 for the strongest and -1 for none; the probability that its gate is open.
     ``varp["geass"]``, ``varp["geass_score"]``
         The edges' signed effects, and a non-negative score that ranks called and uncalled pairs. Row acts on column;
         a pair with no direction is entered both ways.
     ``obsm["X_geass"]``
-        The network's embeddings: f, of the sinks, then g, of the sources.
+        The programmes' scores: f, of the sinks, then g, of the sources. Along time both are weighted sums of levels.
+    ``obsm["geass_activity"]``, ``obsm["geass_fates"]``
+        Along time, what :func:`~causal_sc.get.activity` and :func:`~causal_sc.get.fates` read.
     ``obsm["geass_exposure"]``, ``obsm["geass_response"]``, ``obsm["geass_level"]``, ``obsp["geass_graph"]``
         What the getters read: two columns for each followed pair, one for each selected gene, and the cells in contact
         or one step earlier.
@@ -170,16 +179,17 @@ def geass(
         raise ValueError(
             f"n_genes={n_genes} is more than the {len(inputs.expression.genes)} genes that can be modelled."
         )
-    if inputs.graph.kind == "space":
-        from ._geass_tissue import run
+    known, settings = (sources, targets, prior), Settings.of(params)
+    if inputs.graph.kind != "space":
+        from . import _geass_time
 
-        slots = run(adata, inputs, (sources, targets, prior), Settings.of(params), stream, where, key_added)
-    elif any(narrowed is not None for narrowed in (sources, targets, prior)):
-        raise ValueError("sources, targets and prior apply to tissue only. Along time, choose genes with mask_var.")
+        slots = _geass_time.run(adata, inputs, known, fates, settings, stream, where, key_added)
+    elif fates is not None:
+        raise ValueError(f"fates need a velocity or time graph, and {graph!r} is a graph of neighbours in tissue.")
     else:
-        from ._geass_time import run_in_time
+        from . import _geass_tissue
 
-        slots = run_in_time(adata, inputs, mask_var, Settings.of(params), stream, where, key_added)
+        slots = _geass_tissue.run(adata, inputs, known, settings, stream, where, key_added)
     return store_and_report(adata, slots, key_added, copy=copy)
 
 

@@ -28,7 +28,8 @@ class Findings:
     """A result among the modelled genes, and the ``cells`` that were fitted, in any order.
 
     ``genes`` has a column for each of ``var``. ``level`` has one for each of ``selected``, and ``exposure`` and
-    ``response`` for each row of ``followed``. ``record`` holds further entries of ``uns``.
+    ``response`` for each row of ``followed``. ``record`` holds further entries of ``uns``, and
+    ``per_cell`` of ``obsm``.
     """
 
     cells: NDArray[np.intp]
@@ -45,6 +46,7 @@ class Findings:
     contact: sparse.coo_array
     trained: Any
     record: dict[str, Any] = field(default_factory=dict)
+    per_cell: dict[str, NDArray[np.float32]] = field(default_factory=dict)
 
 
 def best_scores(
@@ -104,6 +106,10 @@ def slots_of(adata: AnnData, inputs: Inputs, found: Findings, key: str) -> Slots
             f"{key}_programmes": spread(found.programme_scores, cells, n_cells, np.nan),
             f"{key}_exposure": spread(found.exposure, cells, n_cells, np.nan),
             f"{key}_response": spread(found.response, cells, n_cells, np.nan),
+            **{
+                f"{key}_{name}": spread(found.per_cell.get(name, found.level[:, :0]), cells, n_cells, np.nan)
+                for name in ("activity", "fates")
+            },
         },
         "obsp": {
             f"{key}_graph": sparse.csr_matrix(

@@ -9,8 +9,8 @@ import pandas as pd
 import torch
 
 from causal_sc._inputs.candidates import Knowledge, read_knowledge
+from causal_sc._results.responses import MAX_VALUES
 from causal_sc._results.tables import in_stored_form, storable
-from causal_sc._stats.modules import modules_of
 from causal_sc._stats.regression import standardize
 from causal_sc._tissue.cells import POOLED
 from causal_sc._tissue.fit import Fit, fit
@@ -18,18 +18,17 @@ from causal_sc._tissue.scan import KEYS
 
 from ._geass_names import Tissue
 from ._geass_receptors import with_receptors
+from ._geass_selection import listed_members, select, shared_programme
 from ._geass_slots import Findings, best_scores, slots_of
 
 if TYPE_CHECKING:
     from anndata import AnnData
-    from numpy.typing import NDArray
 
     from causal_sc._geass.settings import Settings
     from causal_sc._results import Slots
 
     from ._geass_inputs import Inputs
 
-LEVEL_VALUES = 25_000_000
 SENDER_SHARE = 0.2  # of the variance of a programme's source score, from which a type is named as its sender
 PROGRAMME_COLUMNS = ["programme", "receiver", "senders", "scale", "weight", "se", "qvalue", "as_edge", "confirmed"]
 EDGE_COLUMNS = [
@@ -54,7 +53,8 @@ def run(
     confirmed = int((programmes.table["qvalue"] <= (settings.fdr or 1)).sum())  # they come first
     members = programmes.members[programmes.members["programme"] < confirmed]
     score = best_scores(result.score, candidates.sources, candidates.targets, tissue.n_genes)
-    genes, edges = _select(result, members, score.tocsr(), settings)
+    untested = settings.fdr is None or not settings.moments
+    genes, edges = select(result.edges, members, programmes.gate, score.tocsr(), settings, by_programme=untested)
 
     followed = result.followed.pairs.merge(edges.drop(columns=["weight", "curved"]), on=KEYS, how="left")
     is_edge = (followed["reason"] == "edge") & followed["called"].eq(True)
@@ -68,7 +68,7 @@ def run(
         return tissue.named(with_receptors(table, knowledge, inputs), result.exposures)
 
     edges = annotated(edges.assign(evidence=np.where(edges["by_module"], "module", "pair")))
-    associations = result.associations.assign(programme=_shared_programme(result.associations, members, tissue.n_genes))
+    associations = result.associations.assign(programme=shared_programme(result.associations, members, tissue.n_genes))
     record = {
         **details,
         **_programme_tables(result, tissue, inputs, confirmed, settings),
@@ -81,7 +81,7 @@ def run(
         first = ["source", "n_targets", "receiver", "range", "weight", "se", "qvalue"]
         record["target_sets"] = storable(sets[[*first, *sets.columns.intersection(["receptors"])]])
     selected = np.flatnonzero(genes["source"] | genes["sink"])
-    selected = selected[np.argsort(-genes["score"].to_numpy()[selected], kind="stable")][: LEVEL_VALUES // cells.n + 2]
+    selected = selected[np.argsort(-genes["score"].to_numpy()[selected], kind="stable")][: MAX_VALUES // cells.n + 2]
     sinks = programmes.sinks[:, :confirmed].cpu().numpy()
     scores = np.full_like(sinks, np.nan)
     for number, receiver in enumerate(programmes.table["receiver"][:confirmed]):
@@ -94,48 +94,6 @@ def run(
         contact=cells.kernels[0].neighbours.tocoo(), trained=programmes.trained, record=record,
     )  # fmt: skip
     return slots_of(adata, inputs, found, key)
-
-
-def _select(result: Fit, members: pd.DataFrame, score: Any, settings: Settings) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Flag the genes of the edges; with no scan of pairs, those of the programmes too. Also mark the called edges."""
-    n_genes, edges = score.shape[0], result.edges.assign(called=result.edges["qvalue"] <= (settings.fdr or -1))
-    best = members.drop_duplicates("gene")
-    genes = pd.DataFrame({"gate": result.programmes.gate, "programme": -1, "role": ""})
-    genes.loc[best["gene"], "programme"] = best["programme"].to_numpy()
-    genes.loc[best["gene"], "role"] = np.where(best["is_sink"], "sink", "source")
-    by_side = np.stack([score.max(1).toarray().ravel(), score.max(0).toarray().ravel()]).astype(np.float32)
-    called = edges[edges["called"]]
-    for side, end in zip(by_side, ("source", "target"), strict=True):
-        np.maximum.at(side, called[end].to_numpy(np.intp), called["z"].to_numpy(np.float32) + score.max())
-    genes["score"] = by_side.max(0)
-    if settings.fdr is None:
-        genes["score"] = genes["gate"]
-    in_programme = (genes["programme"] >= 0).to_numpy() & (settings.fdr is None or not settings.moments)
-    chosen = np.isin(np.arange(n_genes), called[["source", "target"]]) | in_programme
-    if settings.n_genes is not None:
-        chosen = np.isin(np.arange(n_genes), np.lexsort([-genes["score"], ~chosen])[: settings.n_genes])
-        edges["called"] &= chosen[edges["source"]] & chosen[edges["target"]]
-    significant, called = np.isin(np.arange(n_genes), called[["source", "target"]]), edges[edges["called"]]
-    module = modules_of(called["source"], called["target"], called["z"], n_genes)
-    same = edges["called"] & (module[edges["source"]] == module[edges["target"]])
-    alone = chosen & (module < 0)
-    as_source = np.where(in_programme, genes["role"] == "source", by_side[0] >= by_side[1])
-    genes = genes.assign(
-        source=np.isin(np.arange(n_genes), called["source"]) | alone & as_source,
-        sink=np.isin(np.arange(n_genes), called["target"]) | alone & ~as_source,
-        significant=chosen & (significant | in_programme & (settings.fdr is not None)), module=module,
-    )  # fmt: skip
-    return genes, edges.assign(module=np.where(same, module[edges["source"]], -1))
-
-
-def _shared_programme(associations: pd.DataFrame, members: pd.DataFrame, n_genes: int) -> NDArray[np.intp]:
-    """Give the best programme that holds both genes or, for a cell type, holds the target as a sink."""
-    source, target = associations["source"].to_numpy(np.intp), associations["target"].to_numpy(np.intp)
-    programme = np.full(len(source), -1)
-    for number, own in reversed(list(members.groupby("programme"))):
-        both = np.isin(source, own["gene"]) & np.isin(target, own["gene"])
-        programme[both | (source >= n_genes) & np.isin(target, own["gene"][own["is_sink"]])] = number
-    return programme
 
 
 def _programme_tables(
@@ -153,11 +111,9 @@ def _programme_tables(
         np.isin(by_module[["source", "target"]], own["gene"]).all(1).any() for _, own in members.groupby("programme")
     ]
     table = table.assign(programme=table.index, senders=senders, confirmed=table.index < confirmed, as_edge=holds_edges)
-    members = members.assign(role=np.where(members["is_sink"], "sink", "source"), size=-members["weight"].abs())
-    members = members.sort_values(["programme", "is_sink", "size"]).drop(columns=["is_sink", "size"])
     return {
         "programmes": in_stored_form("programmes", tissue.named(table[PROGRAMME_COLUMNS], result.exposures)),
-        "programme_genes": in_stored_form("programme_genes", tissue.named(members, result.exposures)),
+        "programme_genes": in_stored_form("programme_genes", tissue.named(listed_members(members), result.exposures)),
     }
 
 

@@ -3,11 +3,9 @@ import numpy as np
 import pytest
 import torch
 from scipy import sparse
-from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
 import causal_sc as csc
-from causal_sc._dynamics import tiles
 from causal_sc._geass import programmes
 from causal_sc._runtime import DivergenceError
 
@@ -77,13 +75,22 @@ def two_in_pseudotime(rng):
     return adata, "time_graph"
 
 
-@pytest.mark.parametrize(
-    "make", [two_in_space, two_on_a_track, two_with_velocity, two_with_transitions, two_in_pseudotime]
-)
+@pytest.mark.parametrize("make", [two_in_space, two_on_a_track])
 def test_row_acts_on_column(make):
     adata, graph = make(np.random.default_rng(0))
     csc.tl.geass(adata, graph)
     np.testing.assert_array_equal(np.sign(adata.varp["geass"].toarray()), [[0, 0], [1, 0]])
+    assert adata.var["geass_source"].tolist() == [False, True]
+    assert adata.var["geass_sink"].tolist() == [True, False]
+
+
+@pytest.mark.parametrize("make", [two_with_velocity, two_with_transitions, two_in_pseudotime])
+def test_a_gene_that_only_comes_first_leads_and_is_no_edge(make):
+    adata, graph = make(np.random.default_rng(0))
+    csc.tl.geass(adata, graph)
+    assert csc.get.associations(adata)[["source", "target"]].to_numpy().tolist() == [["1", "0"]]
+    assert csc.get.edges(adata, "geass").empty
+    assert adata.varp["geass_score"][1, 0] > adata.varp["geass_score"][0, 1]
     assert adata.var["geass_source"].tolist() == [False, True]
     assert adata.var["geass_sink"].tolist() == [True, False]
 
@@ -113,7 +120,7 @@ def test_tissue_gives_its_pairs_and_nothing_else(arguments):
         (lambda: csc.datasets.tissue(n_cells=3000, n_genes=100, n_pairs=0), TISSUE),
         (lambda: csc.datasets.tissue(n_cells=3000, n_genes=100, n_pairs=0), {}),
         (lambda: csc.datasets.tissue(n_cells=300, n_genes=600, n_pairs=0, n_samples=1), {}),
-        (lambda: csc.datasets.tissue(n_cells=25_000, n_genes=30, n_pairs=0, rng=4), TISSUE),
+        (lambda: csc.datasets.tissue(n_cells=25_000, n_genes=30, n_pairs=0), TISSUE),
         (lambda: csc.datasets.tissue(n_cells=8000, n_genes=500, n_pairs=0), {"stages": "moments", **TISSUE}),
         (lambda: csc.datasets.series(n_links=0, n_genes=20), {"graph": "time_graph"}),
         (lambda: csc.datasets.trajectory(n_cells=1500, n_genes=80, random_velocity=True), {"graph": "velocity_graph"}),
@@ -172,28 +179,6 @@ def test_a_programme_that_one_gene_switches_on_is_not_taken_for_a_confounder():
     csc.tl.geass(adata, stages="moments")
     assert adata.var["geass_sink"].to_numpy().nonzero()[0].tolist() == list(range(1, 21))
     assert adata.var["geass_source"].to_numpy().nonzero()[0].tolist() == [0]
-
-
-def test_a_cascade_is_put_in_order():
-    adata = csc.datasets.trajectory(n_genes=80, n_cascade=9)
-    csc.tl.geass(adata, "velocity_graph")
-    assert not (selected(adata) & ~planted(adata)).any()
-    assert selected(adata).sum() >= 8
-    called, truth = (adata.varp[key].toarray() != 0 for key in ("geass", "truth"))
-    upstream = np.isfinite(csgraph.shortest_path(truth))
-    assert (upstream & called & ~called.T).sum() >= 3
-    assert not (called & ~called.T & ~upstream).any()
-    assert not (truth & ~called & called.T).any()
-
-
-def test_tiles_of_a_series_give_the_pairs_of_one_piece(monkeypatch):
-    adata = csc.datasets.series(n_cells=3000, n_genes=12, n_links=3, effect=0.8)
-    whole = csc.tl.geass(adata, "time_graph", copy=True)
-    monkeypatch.setattr(tiles, "TILE_CELLS", (1000, 1000))
-    csc.tl.geass(adata, "time_graph")
-    assert adata.uns["geass"]["expression"]["n_tiles"] == 3
-    np.testing.assert_array_equal(selected(adata), selected(whole))
-    assert np.corrcoef(csc.get.strength(adata), csc.get.strength(whole))[0, 1] > 0.7
 
 
 @pytest.mark.parametrize("n_genes", [1, 5, 20])

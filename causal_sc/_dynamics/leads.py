@@ -1,0 +1,79 @@
+"""Associations along time: one gene leads another.
+
+The source's level must go with the target's change, beyond the target's own level, and with its production, in the same
+direction. Genes that rise and fall in step fail the first test, and rates that carry no information fail the second.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from torch import Tensor
+
+from causal_sc._stats.regression import orthonormal, residualize
+from causal_sc._stats.robust import Spectrum, cross_variance
+
+from .terms import MIN_ERROR, MISFIT
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from .rates import Rates
+    from .stages import Profile
+    from .states import States
+
+    Pick = Callable[[Tensor], Tensor]
+
+BLOCK_GENES = 256
+
+
+class Leads(NamedTuple):
+    """Sources by targets: the correlation of level and change, its standard error, and the z that both tests reach."""
+
+    weight: Tensor
+    se: Tensor
+    z: Tensor
+
+
+def columns(genes: Tensor) -> list[Pick]:
+    """Pick these genes, in blocks."""
+    return [lambda x, run=run: x[:, run] for run in genes.split(BLOCK_GENES)]  # type: ignore[misc]
+
+
+def leads(rates: Rates, states: States, source: Pick, targets: Sequence[Pick]) -> Leads:
+    """Test the columns that ``source`` picks or mixes against those of each block of ``targets``.
+
+    A change is noise as far as the leading states do not explain it.
+    """
+    x, parts = source(rates.level), []
+    n, of_level = len(x), Spectrum.of(x)
+    smooth = x[:, :0] if rates.source == "track" else orthonormal(states.positions())
+    for target in targets:
+        change = target(rates.change)
+        production = change if rates.source == "track" else target(rates.production)
+        scale, other = (torch.outer(x.norm(dim=0), y.norm(dim=0)).clamp_min(1e-12) for y in (change, production))
+        weight = x.T @ change / scale
+        if rates.profile:
+            z = _loop(rates.profile, source, target) * weight.sign()
+            se = weight.abs() / z.abs().clamp_min(1e-6)
+        else:
+            variance = cross_variance(of_level, Spectrum.of(residualize(change, smooth)))
+            se = (variance.sqrt() / scale).clamp_min(MIN_ERROR)
+            z = weight.abs() / se
+        together = x.T @ production / other * weight.sign() / max(n**-0.5, MIN_ERROR)
+        parts.append(torch.stack([weight, se, torch.minimum(z, together).clamp_min(0)]))
+    return Leads(*torch.cat(parts, 2))
+
+
+def _loop(profile: Profile, source: Pick, target: Pick) -> Tensor:
+    """Give the z of the area that two genes' means enclose, ``sum of x dy - y dx`` (Lévy 1940).
+
+    It is zero for genes in step, however the speed varies and however noisy their means. A logarithm bends their path
+    a little, so the error is at least ``MISFIT`` of the area that they could have enclosed.
+    """
+    parts = profile.means, profile.slopes, profile.within
+    (x, dx, x_noise), (y, dy, y_noise) = ([pick(part) for part in parts] for pick in (source, target))
+    sampling = 4 * (x_noise.square().T @ dy.square() + dx.square().T @ y_noise.square())
+    largest = x.abs().T @ dy.abs() + dx.abs().T @ y.abs()
+    return (x.T @ dy - dx.T @ y) / (sampling + (MISFIT * largest).square()).sqrt().clamp_min(1e-12)
