@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -24,15 +23,8 @@ class Operator:
         self._start = torch.as_tensor(matrix.indptr, dtype=self._index.dtype, device=device)
         self._weight = None if average else torch.as_tensor(matrix.data, dtype=torch.float32, device=device)
 
-    @cached_property
-    def transposed(self) -> Operator:
-        """The operator of the transposed matrix."""
-        return Operator(self.matrix.T.tocsr(), self.device)
-
     def __call__(self, x: Tensor, rows: slice = slice(None)) -> Tensor:
         """Give a run of ``rows`` of the product with ``x``, whose first axis is the cells."""
-        if x.requires_grad:
-            return _Product.apply(x, self)
         first, stop, _ = rows.indices(self.matrix.shape[0])
         if not x.numel():
             return x.new_zeros((stop - first, *x.shape[1:]))
@@ -43,14 +35,3 @@ class Operator:
             per_sample_weights=None if self._weight is None else self._weight[entries],
         )  # fmt: skip
         return product.view(stop - first, *x.shape[1:])
-
-
-class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, operator: Operator) -> Tensor:
-        ctx.operator = operator
-        return operator(x.detach())
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
-        return ctx.operator.transposed(grads[0]), None

@@ -12,11 +12,10 @@ from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
 from causal_sc._stats.graphs import row_mean
-from causal_sc._stats.regression import centred_within, partial_out, standardize
+from causal_sc._stats.regression import MIN_DOF, centred_within, partial_out, standardize
 from causal_sc._stats.robust import cluster_variance
 from causal_sc._stats.testing import chi_sf, fdr_bh
 
-from .rates import MIN_DOF
 from .states import States
 from .terms import MIN_ERROR
 

@@ -10,13 +10,15 @@ import pandas as pd
 import torch
 
 from causal_sc._runtime import torch_stream
+from causal_sc._stats.regression import MIN_DOF
+from causal_sc._stats.tables import stacked
 from causal_sc._stats.testing import chi_sf, critical_z, detectable, fdr_bh, under_dependence
 
 from .edges import edges
 from .fates import drivers
 from .leads import Leads, columns, leads
 from .programmes import Programmes, find_programmes
-from .rates import MIN_DOF, Data, Rates, read_rates
+from .rates import Data, Rates, read_rates
 from .regulators import CONTENDER
 from .states import States
 from .terms import MIN_ERROR
@@ -84,7 +86,7 @@ def fit(
     associations = _associations(found._replace(z=score * settings.moments), rates, candidates)
     if settings.moments and rates.source != "drift":
         score, table = edges(rates, states, found, candidates, n_tests, rng, adjust=settings.adjust)
-        tables = [table.assign(receiver=POOLED)]
+        tables.append(table.assign(receiver=POOLED))
         for number, within in enumerate(lineages[rates.cells].T):
             if within.sum() >= 3 * MIN_DOF:
                 part = rates.among(np.flatnonzero(within))
@@ -92,7 +94,7 @@ def fit(
                 found = _leads(part, own, candidates) if part.profile else found
                 tables.append(edges(part, own, found, candidates, n_tests, rng, adjust=settings.adjust)[1])
                 tables[-1]["receiver"] = number
-    table = pd.concat([table for table in tables if len(table)] or tables[:1])[list(_EDGES)].astype(_EDGES)
+    table = stacked(tables).astype(_EDGES)
     programmes = Programmes.none(len(rates.signal))
     if settings.network:
         programmes = find_programmes(rates, candidates, settings, torch_stream(rng, data.device))

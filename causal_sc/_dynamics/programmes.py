@@ -16,11 +16,10 @@ from torch import Tensor
 
 from causal_sc._geass.programmes import Problem, Trained, train
 from causal_sc._geass.seeds import Seed, find_seeds
-from causal_sc._stats.regression import standardize
+from causal_sc._stats.regression import MIN_DOF, standardize
 from causal_sc._stats.testing import chi_sf, fdr_bh, under_dependence
 
 from .leads import columns, leads
-from .rates import MIN_DOF
 from .states import MAX_GENES, States
 from .terms import N_RUNS
 

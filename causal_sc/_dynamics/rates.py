@@ -22,7 +22,7 @@ import torch
 from torch import Tensor
 
 from causal_sc._stats.counts import counting_noise
-from causal_sc._stats.regression import centred_within, orthonormal, partial_out, residualize, standardize
+from causal_sc._stats.regression import MIN_DOF, centred_within, orthonormal, partial_out, residualize, standardize
 from causal_sc._stats.testing import fdr_bh
 
 from .clock import Stages, Tracks
@@ -42,7 +42,6 @@ TESTED_CELLS = 20_000
 TRACK_VALUES = 200_000_000
 TRACK_RUN = 200
 NOISE_CELLS = 2000
-MIN_DOF = 20
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,13 @@
-"""The gated network of the paper. One copy for each fold trains side by side, as a batch."""
+"""The gated network of the paper. One copy for each programme trains side by side, as a batch."""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
 from .information import covariance_of, cross_entropy, mutual_information
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 SIGMA = 0.5
 HIDDEN = 16
@@ -54,9 +50,9 @@ class Gates(nn.Module):
 
 
 class Mlp(nn.Module):
-    """One hidden layer beside a linear map. It starts as that map, and without ``bias`` it is an odd function."""
+    """One hidden layer beside a linear map. It starts as that map."""
 
-    def __init__(self, linear: Tensor, stream: torch.Generator, *, bias: bool = True, hidden: int = HIDDEN) -> None:
+    def __init__(self, linear: Tensor, stream: torch.Generator, *, hidden: int = HIDDEN) -> None:
         super().__init__()
         copies, inputs, self.width = linear.shape
 
@@ -66,9 +62,7 @@ class Mlp(nn.Module):
         # Hidden units start on the directions that the linear map found, where a curve is most likely.
         units = linear @ draw(self.width, hidden) / self.width**0.5 + 0.3 * draw(inputs, hidden) / inputs**0.5
         self.first = nn.Parameter(torch.cat([linear, units], 2))
-        self.bias = (
-            nn.Parameter(draw(1, hidden)) if bias else torch.zeros((), dtype=torch.float32, device=linear.device)
-        )
+        self.bias = nn.Parameter(draw(1, hidden))
         self.second = nn.Parameter(0.02 * draw(hidden, self.width))
 
     def forward(self, x: Tensor, gate: Tensor | None = None) -> Tensor:
@@ -87,18 +81,6 @@ class Network(nn.Module):
         copies, size, device = len(f.first), 3 * f.width, f.first.device
         self.gaussian_mean = nn.Parameter(torch.zeros(copies, size, dtype=torch.float32, device=device))
         self.gaussian_root = nn.Parameter(torch.zeros(copies, size, size, dtype=torch.float32, device=device))
-
-    def embed(self, x: Tensor, stream: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
-        """Give f and g."""
-        here, around = self.gates(stream)
-        return self.f(x, here), self.g(x, around)
-
-    def forward(
-        self, x: Tensor, gather: Callable[[Tensor], Tensor], stream: torch.Generator | None = None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Give f, g and h. ``gather`` applies W to a tensor whose first axis is the cells."""
-        f, g = self.embed(x, stream)
-        return f, g, self.h(gather(g.transpose(0, 1)).transpose(0, 1))
 
     def objective(
         self, embeddings: tuple[Tensor, ...], weight: Tensor, *, discount: bool, noise: float = 1e-4

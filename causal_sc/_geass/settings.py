@@ -8,6 +8,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+STORED_VALUES = 25_000_000  # in one array of cells by genes or pairs
+
+
+def n_followed(n_cells: int) -> int:
+    """Give the most genes or pairs whose values are stored for every cell."""
+    return max(STORED_VALUES // n_cells, 30)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:

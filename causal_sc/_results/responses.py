@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from causal_sc._geass.settings import n_followed
 from causal_sc._stats.curves import bump
 from causal_sc._stats.graphs import row_mean
 
@@ -18,9 +19,6 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
     from numpy.typing import NDArray
-
-MAX_VALUES = 25_000_000
-MIN_PAIRS = 30
 
 
 def with_curves(pairs: pd.DataFrame, exposure: NDArray[np.float32], response: NDArray[np.float32]) -> pd.DataFrame:
@@ -55,7 +53,7 @@ def from_genes(
     """
     index, mean = pd.Index(np.asarray(genes, object)), row_mean(graph)
     pairs = edges[edges["called"] & edges["source"].isin(index) & edges["target"].isin(index)]
-    pairs = pairs[: max(MAX_VALUES // len(level), MIN_PAIRS)]
+    pairs = pairs[: n_followed(len(level))]
     x, y = np.zeros((2, len(level), len(pairs)), np.float32)
     for at, pair in enumerate(pairs.itertuples()):
         source, target = index.get_indexer([pair.source, pair.target])

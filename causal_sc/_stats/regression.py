@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+MIN_DOF = 20  # the fewest degrees of freedom that covariates may leave
 FLAT = 1e-3  # a standardised column left with less spread than this is rounding error
 
 

@@ -12,7 +12,7 @@ from scipy import sparse
 from torch import Tensor
 
 from causal_sc._operator import Operator
-from causal_sc._stats.regression import orthonormal, standardize
+from causal_sc._stats.regression import MIN_DOF, orthonormal, standardize
 
 from .kernels import kernels
 from .states import hidden_states
@@ -31,7 +31,6 @@ MAX_VALUES = 2**29
 PATCH_CELLS = 2500
 BLOCK_VALUES = 2**24
 MIN_RECEIVERS = 200
-MIN_DOF = 20
 LARGEST_LOG = 25  # larger values are on some other scale
 DEPTH_GENES = 20  # in a smaller panel, the number of detected genes is little more than the genes under test
 POOLED = -1

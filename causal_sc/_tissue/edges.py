@@ -11,6 +11,7 @@ from torch import Tensor
 
 from causal_sc._stats.curves import bump
 from causal_sc._stats.regression import slope, standardize
+from causal_sc._stats.tables import stacked
 from causal_sc._stats.testing import chi_sf, fdr_bh, under_dependence
 
 from . import direction
@@ -111,7 +112,7 @@ def _with_modules(exposures: list[Exposure], table: pd.DataFrame, modules: Itera
         left = _explain_away(exposures, module, list(standing.itertuples(index=False)), among_themselves=False)
         # What a rival takes half of was the rival's.
         parts.append(_two_core(module[left["z"].to_numpy() >= module["z"].to_numpy() / 2]).assign(by_module=True))
-    table = pd.concat([part[table.columns] for part in parts if len(part)] or [table], ignore_index=True)
+    table = stacked(parts)
     table = table.sort_values(["qvalue", "z"], ascending=[True, False], kind="stable")
     best = table.groupby(_couples(table))[["source", "directed"]].transform("first")
     table = table.assign(directed=best["directed"].astype(bool))

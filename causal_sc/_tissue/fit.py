@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 import torch
 
+from causal_sc._geass.settings import n_followed
 from causal_sc._runtime import torch_stream
 from causal_sc._stats.candidates import Candidates
+from causal_sc._stats.tables import stacked
 from causal_sc._stats.testing import chi_sf, detectable, fdr_bh, under_dependence
 
 from . import edges as edge_tests
@@ -34,7 +36,6 @@ if TYPE_CHECKING:
 
 #: Patches of this many cells are tested. With ``MIN_ERROR``, a receiver's error stops falling at 10,000 cells.
 TESTED_CELLS, TESTED_PER_TYPE = 20_000, 10_000
-FOLLOWED_VALUES = 25_000_000
 N_FOLLOWED_ASSOCIATIONS = 10
 N_FOLLOWED_UNEVEN = 30
 MAX_ASSOCIATIONS = 1_000_000
@@ -83,7 +84,7 @@ def fit(
 ) -> Fit:
     """Run every stage that ``settings`` asks for."""
     layout, level = locate(slides.graph, slides.coordinates, slides.sample), settings.fdr or 0.0
-    n_types = int((np.bincount(slides.cell_type) >= MIN_RECEIVERS).sum())
+    n_types = int((np.bincount(slides.cell_type) >= MIN_RECEIVERS).sum()) if slides.cell_type.any() else 0
     exposures = _exposures(slides, layout, TESTED_CELLS + TESTED_PER_TYPE * n_types, settings, device)
     cells, nothing = exposures[0].cells, np.zeros(0, np.intp)
     family = Family.of(cells, candidates)
@@ -135,7 +136,7 @@ def _associations(scanned: Scan, edges: pd.DataFrame, family: Family, n_genes: i
     table = scanned.associations.drop_duplicates(KEYS[:3]).assign(qvalue=1.0)
     for rows, n_tests in ((table["source"] < n_genes, family.genes), (table["source"] >= n_genes, family.cell_types)):
         table.loc[rows, "qvalue"] = fdr_bh(chi_sf(table.loc[rows, "z"]), under_dependence(n_tests))
-    table = pd.concat([part for part in (table, edges[table.columns]) if len(part)] or [table])
+    table = stacked([table, edges])
     table = edge_tests.best_rows(table.sort_values(["qvalue", "z"], ascending=[True, False], kind="stable"))
     return table.reset_index(drop=True)
 
@@ -149,7 +150,7 @@ def _worth_following(
     n_cells: int,
 ) -> pd.DataFrame:
     """Choose the edges, the best associations of other genes, and the pairs that differ most between samples."""
-    limit = max(FOLLOWED_VALUES // n_cells, N_FOLLOWED_UNEVEN)
+    limit = n_followed(n_cells)
     others = associations.merge(edges[KEYS[:2]].drop_duplicates(), how="left", indicator=True)
     others = others[others["_merge"] == "left_only"].drop_duplicates(KEYS[:2])[:N_FOLLOWED_ASSOCIATIONS]
     uneven = uneven.drop_duplicates(KEYS[:2])[:N_FOLLOWED_UNEVEN]
@@ -158,4 +159,4 @@ def _worth_following(
     parts = [edges[:limit].assign(as_edge=True, reason="edge"), uneven]
     parts.append(others.assign(curved=False, as_edge=False, reason="association"))
     columns = [*KEYS, "weight", "qvalue", "curved", "as_edge", "reason"]
-    return pd.concat([part[columns] for part in parts if len(part)] or [parts[0][columns]]).drop_duplicates(KEYS[:3])
+    return stacked([parts[0][columns], *parts[1:]]).drop_duplicates(KEYS[:3])

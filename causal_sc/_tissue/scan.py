@@ -15,6 +15,7 @@ from causal_sc._runtime import progress
 from causal_sc._stats.curves import bump
 from causal_sc._stats.regression import partial_out, standardize
 from causal_sc._stats.robust import cross_variance
+from causal_sc._stats.tables import stacked
 from causal_sc._stats.testing import critical_z, under_dependence
 
 from . import associations
@@ -113,7 +114,7 @@ def scan(exposures: list[Exposure], candidates: Candidates) -> Scan:
 def joined(tables: Iterable[pd.DataFrame], *values: str) -> pd.DataFrame:
     """Stack tables of pairs, the largest z first. There may be none."""
     empty = pd.DataFrame({**dict.fromkeys(KEYS, np.zeros(0, np.intp)), **dict.fromkeys(values, np.zeros(0))})
-    table = pd.concat([table for table in tables if len(table)] or [empty])
+    table = stacked([empty, *tables])
     return table.sort_values("z", ascending=False, kind="stable", ignore_index=True)
 
 

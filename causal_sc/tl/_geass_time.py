@@ -13,12 +13,14 @@ from causal_sc._dynamics.fates import Fates, absorption
 from causal_sc._dynamics.fit import POOLED, Fit, fit
 from causal_sc._dynamics.profiles import levels_and_responses, weighted_sums
 from causal_sc._dynamics.rates import Data
+from causal_sc._geass.settings import n_followed
 from causal_sc._inputs import cell_types
 from causal_sc._inputs.candidates import read_knowledge
 from causal_sc._inputs.fates import given_probabilities, terminal_cells
 from causal_sc._inputs.splicing import read_splicing
-from causal_sc._results.responses import MAX_VALUES, from_genes
+from causal_sc._results.responses import from_genes
 from causal_sc._results.tables import in_stored_form
+from causal_sc._stats.tables import stacked
 from causal_sc.pp._time_graph import pseudotime_of
 
 from ._geass_selection import listed_members, select, shared_programme
@@ -74,7 +76,7 @@ def run(
     edges["se"] = edges["weight"].abs() / edges["z"].where(edges["z"] > 0)
     selected = np.flatnonzero(genes["source"] | genes["sink"])
     selected = selected[np.argsort(-genes["score"].to_numpy()[selected], kind="stable")]
-    selected = selected[: MAX_VALUES // len(expression.cells) + 2]
+    selected = selected[: n_followed(len(expression.cells))]
     levels, responses, causes = levels_and_responses(data, selected)
     receivers = dict(zip(fate_names, lineages.T, strict=True))
     followed, exposure, response = from_genes(
@@ -148,7 +150,7 @@ def _confirmed(result: Fit, level: float) -> tuple[pd.DataFrame, pd.DataFrame]:
 def _associations(result: Fit, edges: pd.DataFrame, members: pd.DataFrame, n_genes: int) -> pd.DataFrame:
     """List the pairs in which one gene leads the other. An edge is such a pair too."""
     table = result.associations.assign(receiver=POOLED, range=1.0)
-    table = pd.concat([part for part in (table, edges[edges["called"]][table.columns]) if len(part)] or [table])
+    table = stacked([table, edges[edges["called"]]])
     table = table.sort_values(["qvalue", "z"], ascending=[True, False], kind="stable")
     table = table.drop_duplicates(["source", "target"]).drop(columns="z")
     return table.assign(source_kind="gene", programme=shared_programme(table, members, n_genes))
@@ -159,7 +161,7 @@ def _sums(
 ) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
     """Give the regulators, most targets first. Sum each programme's sinks and sources, and each one's targets."""
     edges, n_cells, n_genes = edges.drop_duplicates(["source", "target"]), *data.matrix.shape
-    regulators = edges["source"].value_counts().index[: MAX_VALUES // n_cells + 1]
+    regulators = edges["source"].value_counts().index[: n_followed(n_cells)]
     edges = edges[edges["source"].isin(regulators)]
     column = [members["programme"] + n_programmes * ~members["is_sink"]]
     column.append(2 * n_programmes + regulators.get_indexer(edges["source"]))

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import torch
 
+from causal_sc._geass.settings import n_followed
 from causal_sc._inputs.candidates import Knowledge, read_knowledge
-from causal_sc._results.responses import MAX_VALUES
 from causal_sc._results.tables import in_stored_form, storable
 from causal_sc._stats.regression import standardize
 from causal_sc._tissue.cells import POOLED
@@ -81,7 +81,7 @@ def run(
         first = ["source", "n_targets", "receiver", "range", "weight", "se", "qvalue"]
         record["target_sets"] = storable(sets[[*first, *sets.columns.intersection(["receptors"])]])
     selected = np.flatnonzero(genes["source"] | genes["sink"])
-    selected = selected[np.argsort(-genes["score"].to_numpy()[selected], kind="stable")][: MAX_VALUES // cells.n + 2]
+    selected = selected[np.argsort(-genes["score"].to_numpy()[selected], kind="stable")][: n_followed(cells.n)]
     sinks = programmes.sinks[:, :confirmed].cpu().numpy()
     scores = np.full_like(sinks, np.nan)
     for number, receiver in enumerate(programmes.table["receiver"][:confirmed]):
