@@ -40,6 +40,7 @@ class Expression:
     detected: NDArray[np.float64]
     depth: NDArray[np.float64] | None
     report: dict[str, Any]
+    non_negative: bool
 
 
 def read_expression(
@@ -135,7 +136,7 @@ def read_expression(
     _log_omissions(report)
     return Expression(
         matrix.subset(genes=kept), offered[filled], features[genes[kept]], names[genes[kept]],
-        mean[kept], variance[kept], detected[kept], depth, report,
+        mean[kept], variance[kept], detected[kept], depth, report, found.low >= 0,
     )  # fmt: skip
 
 

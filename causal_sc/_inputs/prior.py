@@ -20,9 +20,13 @@ logger = logging.getLogger("causal_sc")
 
 
 def read_prior(
-    prior: pd.DataFrame | Iterable[str] | str, genes: Iterable[str], *, symbols: Iterable[str] | None = None
+    prior: pd.DataFrame | Iterable[str] | str,
+    genes: Iterable[str],
+    *,
+    symbols: Iterable[str] | None = None,
+    sources: NDArray[np.intp] | None = None,
 ) -> NDArray[np.bool_]:
-    """Mark the allowed edges, row acting on column.
+    """Mark the allowed edges, row acting on column. The rows are the genes at ``sources``, by default all.
 
     ``prior`` is a table with ``source`` and ``target`` columns, or the regulators alone, each of which may then
     act on any gene. Names that are not among ``genes`` are passed over, since priors span the genome.
@@ -33,9 +37,11 @@ def read_prior(
     known = GeneNames(genes, symbols)
     table = as_table(prior)
     ends, unknown = read_pairs(table, known)
-    allowed = np.zeros((len(known.genes),) * 2, bool)
-    allowed[tuple(ends.drop(columns="weight").to_numpy(np.intp).T)] = True
-    np.fill_diagonal(allowed, False)
+    sources = np.arange(len(known.genes)) if sources is None else sources
+    ends["source"] = pd.Index(sources).get_indexer(ends["source"])
+    allowed = np.zeros((len(sources), len(known.genes)), bool)
+    allowed[tuple(ends[ends["source"] >= 0].drop(columns="weight").to_numpy(np.intp).T)] = True
+    allowed[np.arange(len(sources)), sources] = False
     if not allowed.any():
         raise ValueError(
             f"prior allows no edge among the modelled genes. It names {examples(table['source'])}; "

@@ -1,1 +1,1 @@
-"""NODAGS-Flow on arrays: a cyclic gene network from a perturbation screen."""
+"""The paper's neural mechanism: masked networks, the log-determinant, training, and what it does to the edges."""

@@ -1,120 +1,170 @@
-"""Train the neural flow from the linear fit, and judge it on held-out cells."""
+"""Train the neural flow, and judge it on held-out cells.
+
+With residuals ``r = (x - f(x)) / s`` of the genes that are not targeted, the loss of a cell is::
+
+    sum_j (r_j^2 / 2 + log s_j + gamma rbar_j^2 / 2) - log det(I - U J) + price * expected number of edges
+
+``rbar`` is the mean residual under the cell's perturbation. That term is the anchor regression of Rothenhäusler et al.
+(2021): a gene's child or sibling predicts it as well as its parent does, but not under every perturbation. The
+log-determinant is the paper's, and belongs to a contractive flow.
+"""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from causal_sc._nodags.flow import LIPSCHITZ, Flow
-from causal_sc._nodags.logdet import log_determinant
-from causal_sc._runtime import Adam, progress, require_finite, torch_stream
+from causal_sc._runtime import Adam, precise, progress, require_finite, torch_stream
+
+from .flow import Flow
+from .logdet import log_determinant
 
 if TYPE_CHECKING:
-    from causal_sc._nodags.model import Model
-    from causal_sc._nodags.states import Cells
+    import numpy as np
 
-WORTHWHILE = 1e-3  # log-likelihood a gene and cell
-_MAX_PARENTS = 16
-_DRIVE_KNOTS = (-1.5, 0.0, 1.5)  # units that start on the sum of a gene's inputs
-_SINGLE_UNITS = 3  # and those that start on one parent each
-_EDGE_PRICE, _UNIT_PRICE = 8.0, 200.0  # of an open mask and of a squared output weight, in log-likelihood
-_RATES = {"logits": 0.2, "inner": 0.04, "knot": 0.04, "log_preconditioner": 0.04}
-_RATE, _HALF_LIFE = 0.006, 50
-_STEPS, _MAX_CHECKS = 20, 15
+    from .cells import Cells
+
+ANCHOR = 100.0  # gamma: how much more an error in a perturbation's mean counts than the same error in its cells
+_BENDS, _SWITCHES = 4, 6  # units a gene; each starts on one of the best candidates
+_GROUPS, _CELLS = 16, 16  # a batch takes so many cells from each of so many perturbations
+_STEPS, _CHECKS = 60, 10
+_RATE, _HALF_LIFE = 0.04, 150
+_DECAY = 0.3  # the penalty on a squared weight, in prices of an edge
+_COPIES, _COPIED_GENES = 4, 128
+_HELD_OUT = 4096
 
 
 @dataclass(frozen=True)
 class Trained:
-    """A flow, with its losses a gene and cell at each check."""
+    """The best of several flows that were trained side by side, and what they agree on. Losses are a gene and cell."""
 
     flow: Flow
+    sensitivity: Tensor  # genes x genes: the mean size of the derivative, times the chance that the mask is open
+    slope: Tensor  # its mean
+    better: bool  # than the linear network in held-out cells, by two standard errors
     losses: list[float]
     held_out: list[float]
     linear_held_out: float
-    better: bool  # than the linear mechanism, by two standard errors
 
 
-def start_flow(model: Model, odds: Tensor, bends: Tensor, stream: torch.Generator) -> Flow:
-    """Give the flow that equals the linear fit, with room for the edges that ``bends`` suggests."""
-    weights, size = torch.from_numpy(model.weights.toarray()).to(bends), len(bends)
-    merit = torch.maximum(odds.to(bends) + 2, bends / 2).clamp(min=0).T
-    merit, parents = merit.topk(int((merit > 0).sum(1).max().clamp(1, _MAX_PARENTS)))
-    direct = weights.T.gather(1, parents) * (merit > 0)
-    singles = torch.eye(parents.shape[1], _SINGLE_UNITS, device=direct.device).to(direct).expand(size, -1, -1)
-    drive = torch.nn.functional.normalize(direct)[:, :, None].expand(-1, -1, len(_DRIVE_KNOTS))
-    inner = 2 * torch.cat([drive, singles], 2) * (merit > 0)[:, :, None]
-    knot = direct.new_tensor([*_DRIVE_KNOTS] + [0] * _SINGLE_UNITS).repeat(size, 1)
-    knot += 0.1 * torch.empty_like(knot).normal_(generator=stream)
-    preconditioner = torch.ones_like(bends[0])
-    for _ in range(30):
-        preconditioner = 1 + ((1.3 * direct.abs() + 0.02 * merit.sign()) * preconditioner[parents]).sum(1) / LIPSCHITZ
-        preconditioner = preconditioner.clamp(max=1e20)
+def start_flow(parents: Tensor, real: Tensor, stream: torch.Generator, *, contractive: bool) -> Flow:
+    """Give a flow that is nearly zero, with every real candidate's mask likely open."""
+    zeros = torch.zeros_like(parents, dtype=torch.float32)
+
+    def normal(spread: float, *shape: int) -> Tensor:
+        return zeros.new_empty(*shape, _BENDS + _SWITCHES).normal_(0, spread, generator=stream)
+
+    singles = torch.cat([torch.eye(parents.shape[1], count, device=zeros.device).to(zeros) for count in (_BENDS, _SWITCHES)], 1)
     return Flow(
-        # Padding points at the gene itself, and its mask never opens.
-        parents=torch.where(merit > 0, parents, torch.arange(size, device=parents.device)[:, None]),
-        logits=(merit - 2).clamp(-1, 6).masked_fill(merit == 0, -1e4),
-        direct=direct,
-        inner=inner,
-        knot=knot,
-        outer=torch.zeros_like(knot),
-        bias=torch.zeros_like(preconditioner),
-        log_noise=0.5 * torch.from_numpy(np.array(model.intrinsic)).to(bends).log(),
-        log_preconditioner=preconditioner.log(),
+        parents=parents,
+        logits=(zeros + 2).masked_fill(~real, -1e4),
+        direct=zeros,
+        inner=(normal(0.3, *parents.shape) + singles) * real[:, :, None],
+        knot=normal(0.5, len(parents)),
+        outer=normal(0.03, len(parents)),
+        bias=zeros[:, 0],
+        log_noise=zeros[:, 0] - 0.3,
+        log_preconditioner=zeros[:, 0],
+        n_switches=_SWITCHES,
+        contractive=contractive,
     )
 
 
-def cell_losses(
-    flow: Flow, cells: Cells, mask: Tensor, n_volumes: int, rng: np.random.Generator, stream: torch.Generator
-) -> tuple[Tensor, Tensor]:
-    """Give each cell's negative log-density of its noise, and the log-determinants of the first ``n_volumes``."""
-    value, slopes = flow(cells.state, mask, n_volumes)
-    noise = (cells.state - value - cells.inputs) * (-flow.log_noise).exp()
-    volume = log_determinant(slopes * cells.free[:n_volumes, :, None], flow.parents, rng, stream)
-    return (cells.free * (0.5 * noise**2 + flow.log_noise)).sum(1), volume
-
-
-def train(start: Flow, cells: Cells, rng: np.random.Generator) -> Trained:
-    """Run Adam on shuffled ``cells`` until the held-out loss has stalled twice, and keep the best flow."""
-    (n_cells, size), device = cells.state.shape, cells.state.device
-    stream, batch = torch_stream(rng, device), int(np.clip(2**13 // size, 64, 512))
-    n_held = max(min(n_cells // 5, 8 * batch), 1)
+def train(
+    cells: Cells, parents: Tensor, real: Tensor, linear_parents: Tensor, rng: np.random.Generator, *, contractive: bool
+) -> Trained:
+    """Run Adam on four fifths of the cells. Copies of a small network are trained as one large one."""
+    size, device = len(parents), parents.device
+    copies, stream = 1 if contractive else max(min(_COPIED_GENES // size, _COPIES), 1), torch_stream(rng, device)
+    n_held, anchor = min(len(cells) // 5 + 1, _HELD_OUT), ANCHOR * (not contractive)
     held, cells = cells[:n_held], cells[n_held:]
-    learned = {name: torch.nn.Parameter(part.clone()) for name, part in vars(start).items() if name != "parents"}
-    step = Adam(list(learned.values()), [_RATES.get(name, _RATE) for name in learned], _HALF_LIFE)
-    flow = replace(start, **learned)
-
-    def judge(candidate: Flow, mask: Tensor) -> Tensor:
-        same = np.random.default_rng(0)  # the same probes every time, so that their noise cancels
-        noise, volume = cell_losses(candidate, held, mask, n_held, same, torch_stream(same, device))
-        return (noise - volume) / size
-
-    linear = lowest = judge(start, (start.direct != 0).to(start.direct))
-    best, stalls = start, 0
-    losses: list[float] = []
-    held_out: list[float] = []
-    with progress(_MAX_CHECKS, "flow") as bar:
-        while stalls < 2 and len(losses) < _MAX_CHECKS:
-            running = linear.new_zeros(())
-            for rows in torch.randint(len(cells.state), (_STEPS, batch), generator=stream, device=device):
+    # An edge must gain what the Bayesian information criterion asks, and what the anchor adds to a gain by chance.
+    price = (math.log(len(cells)) + anchor) / len(cells)
+    start = start_flow(parents.repeat(copies, 1), real.repeat(copies, 1), stream, contractive=contractive)
+    fixed = ("parents", "n_switches", "contractive")
+    learned = {name: torch.nn.Parameter(part.clone()) for name, part in vars(start).items() if name not in fixed}
+    used = {name: part for name, part in learned.items() if contractive or name != "log_preconditioner"}
+    step = Adam(list(used.values()), [_RATE * (5 if name == "logits" else 1) for name in used], _HALF_LIFE)
+    flow, losses, held_out = replace(start, **learned), list[float](), list[float]()
+    with progress(_CHECKS, "flow") as bar:
+        for _ in range(_CHECKS):
+            running = cells.state.new_zeros(())
+            for rows in _batches(cells.group, stream):
                 with torch.enable_grad():
-                    noise, volume = cell_losses(flow, cells[rows], flow.draw_mask(stream), batch // 4, rng, stream)
-                    loss = noise.mean() - volume.mean()
-                    penalty = _EDGE_PRICE * flow.logits.sigmoid().sum() + _UNIT_PRICE * flow.outer.square().sum()
-                    step(loss + penalty / n_cells)
-                running += loss / (_STEPS * size)
+                    fit, rest = _loss(flow, cells[rows], anchor, price, rng, stream)
+                    step(fit + rest)
+                running += fit / (_STEPS * size * copies)
             require_finite(running, "The neural flow")
-            now = judge(flow, flow.likely_mask())
-            gain = float((lowest - now).mean())
-            if gain > 0 or best is start:
-                best, lowest = replace(start, **{name: part.clone() for name, part in learned.items()}), now
-            stalls += gain < WORTHWHILE / 2
+            squares = _squares(flow, held, copies)
             losses.append(float(running))
-            held_out.append(float(now.mean()))
+            held_out.append(float(_profiled(squares, held).mean()))
             bar.update()
-    saved = linear - lowest
-    better = bool(saved.mean() > 2 * saved.std(correction=0) / n_held**0.5)
-    return Trained(best, losses, held_out, float(linear.mean()), better)
+
+    linear = _linear_squares(cells, held, parents, real & linear_parents.T.gather(1, parents), anchor)
+    slopes = flow(held.state[:1024], flow.logits.sigmoid(), 1024)[1].unflatten(1, (copies, size))
+    share = (held.free[:1024] / held.free[:1024].sum(0).clamp(min=1))[:, None, :, None]
+    by_edge = (slopes.abs() * share).sum(0), (slopes * share).sum(0)
+    best = _profiled(squares, held).argmin(0) * size + torch.arange(size, device=device)
+    saved = ((linear - squares.mean(1)) / (linear + squares.mean(1)).mean(0).clamp(min=1e-9)).mean(1)
+    return Trained(
+        replace(start, parents=parents, **{name: part.detach()[best] for name, part in learned.items()}),
+        *(held.state.new_zeros(size, size).scatter_(1, parents, part.mean(0) * real).T for part in by_edge),
+        better=bool(saved.mean() > 2 * saved.std(correction=0) / n_held**0.5),
+        losses=losses,
+        held_out=held_out,
+        linear_held_out=float(_profiled(linear[:, None], held).mean()),
+    )
+
+
+def _batches(group: Tensor, stream: torch.Generator) -> Tensor:
+    """Draw batches of several cells from each of several perturbations, those by their sizes."""
+    order, sizes = group.argsort(stable=True), group.bincount()
+    drawn = group[torch.randint(len(group), (_STEPS, 1, _GROUPS), generator=stream, device=group.device)]
+    within = torch.randint(2**31, (_STEPS, _CELLS, _GROUPS), generator=stream, device=group.device) % sizes[drawn]
+    return order[(sizes.cumsum(0) - sizes)[drawn] + within].flatten(1)
+
+
+def _loss(flow: Flow, batch: Cells, anchor: float, price: float, rng: np.random.Generator, stream: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Give the negative log-density of the noise, and the other terms."""
+    copies = len(flow.parents) // batch.free.shape[1]
+    n_volumes, free = len(batch) // 4 * flow.contractive, batch.free.repeat(1, copies)
+    value, slopes = flow(batch.state, flow.draw_mask(stream), n_volumes)
+    residual = (batch.state.repeat(1, copies) - value) * free
+    squares, precision = residual.square().mean(0), (-2 * flow.log_noise).exp()
+    # Products of different cells estimate the square of a mean without the noise of the batch.
+    means = residual.view(_CELLS, _GROUPS, -1).mean(0).square().mean(0)
+    between = (_CELLS * means - squares) / (_CELLS - 1) @ precision.detach()
+    weights = sum(part.square().sum() for part in (flow.direct, flow.inner, flow.outer))
+    rest = anchor * between / 2 + price * (flow.logits.sigmoid().sum() + _DECAY * weights)
+    if n_volumes:
+        rest = rest - log_determinant(slopes * free[:n_volumes, :, None], flow.parents, rng, stream).mean()
+    return squares @ precision / 2 + free.mean(0) @ flow.log_noise, rest
+
+
+def _squares(flow: Flow, cells: Cells, copies: int) -> Tensor:
+    """Give the squared residuals, as cells by copies by genes."""
+    value = flow(cells.state, flow.likely_mask())[0].unflatten(1, (copies, -1))
+    return (cells.state[:, None] - value).square() * cells.free[:, None]
+
+
+def _profiled(squares: Tensor, cells: Cells) -> Tensor:
+    """Give the Gaussian loss at the best scale of the noise."""
+    return ((squares.sum(0) / cells.free.sum(0).clamp(min=1) + 1e-9).log() + 1) / 2 * cells.free.mean(0)
+
+
+def _linear_squares(cells: Cells, held: Cells, parents: Tensor, real: Tensor, anchor: float) -> Tensor:
+    """Fit the linear network's edges to the same cells and loss, and give its squared residuals in the held-out cells."""
+    sizes = cells.group.bincount()
+    squares = []
+    for gene, candidates in enumerate(parents):
+        columns = torch.cat([candidates[real[gene]], candidates.new_tensor([gene])])
+        x, new = (torch.nn.functional.pad(part.state[:, columns], (1, 0), value=1) * part.free[:, gene, None] for part in (cells, held))
+        sums = x.new_zeros(len(sizes), x.shape[1]).index_add_(0, cells.group, x)
+        gram = precise(x.T @ x + anchor * sums.T @ (sums / sizes.clamp(min=1)[:, None]))
+        weight = torch.linalg.solve(gram[:-1, :-1] + 1e-2 * torch.ones_like(gram[0, 1:]).diag(), gram[:-1, -1]).to(x)
+        squares.append((new[:, -1] - new[:, :-1] @ weight).square())
+    return torch.stack(squares, 1)

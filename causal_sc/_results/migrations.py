@@ -9,6 +9,7 @@ import numpy as np
 from causal_sc._inputs.slots import in_memory
 
 from .responses import from_genes
+from .screens import screen_of_format_1
 from .tables import at_one_step, empty_tables
 
 if TYPE_CHECKING:
@@ -20,9 +21,11 @@ if TYPE_CHECKING:
 
 
 def migrated(result: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Give a result of format 1 the tables and columns of format 2. That of ``tl.nodags`` has them already."""
-    if result["format_version"] > 1 or result["method"] != "geass" or "edges" not in result:
+    """Give a result of format 1 the tables and columns of format 2."""
+    if result["format_version"] > 1 or "edges" not in result:
         return result
+    if result["method"] == "nodags":
+        return screen_of_format_1(result)
     return {**empty_tables(), **result, "edges": at_one_step(result["edges"]), "units": "steps"}
 
 

@@ -4,10 +4,11 @@ from ._edges import edges
 from ._geass_findings import associations, programmes, target_sets
 from ._geass_pairs import distances, response, senders, strength
 from ._geass_samples import by_sample, contrast
-from ._nodags import effects, efficacy, loops
+from ._nodags import effects, graph, loops
+from ._nodags_perturbations import efficacy, guides, interactions, shifts
 from ._summary import summary
 
 __all__ = [
-    "associations", "by_sample", "contrast", "distances", "edges", "effects", "efficacy", "loops", "programmes",
-    "response", "senders", "strength", "summary", "target_sets",
+    "associations", "by_sample", "contrast", "distances", "edges", "effects", "efficacy", "graph", "guides",
+    "interactions", "loops", "programmes", "response", "senders", "shifts", "strength", "summary", "target_sets",
 ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""Tables read from a NODAGS-Flow result."""
+"""The network of a screen: its loops, its total effects, and its export."""
 
 from __future__ import annotations
 
@@ -9,15 +9,17 @@ import numpy as np
 import pandas as pd
 
 from causal_sc._inputs.labels import parse_perturbations
-from causal_sc._nodags.loops import find_cycles
-from causal_sc._nodags.model import Model
 from causal_sc._results import stored
+from causal_sc._results.screens import nodes_of, symbols_of
+from causal_sc._screen.loops import find_cycles
+from causal_sc._screen.model import Model
 
 from ._edges import edges
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    import networkx as nx
     from anndata import AnnData
 
 logger = logging.getLogger("causal_sc")
@@ -66,7 +68,7 @@ def loops(adata: AnnData, key: str = "nodags", *, max_length: int = 6, max_loops
     codes, names = pd.factorize(table[["source", "target"]].to_numpy().T.ravel(), sort=True)
     source, target = codes.reshape(2, -1)
     weight, probability, qvalue = table[["weight", "probability", "qvalue"]].to_numpy(float).T
-    cycles, complete = find_cycles(source, target, -np.log(probability), max_length, max_loops)
+    cycles, complete = find_cycles(source, target, -np.log(probability + 1e-300), max_length, max_loops)
     if not complete:
         logger.warning("There are too many loops to find them all: get.loops lists %d of the shortest.", len(cycles))
     gain = np.array([weight[cycle].prod() for cycle in cycles], float)
@@ -104,35 +106,42 @@ def effects(
 
     Returns
     -------
-    ``source``, ``target``, ``direct``, ``indirect`` and ``total``, with the largest total effect first.
+    ``source``, ``target``, ``direct``, ``indirect``, ``total``, and ``tested``: whether the source was perturbed with
+    success. Tested effects come first, and then those that rest on co-variation, each with the largest total first.
+    For a source that is not measured, the unit is its whole perturbation.
     """
     result = stored(adata, key, "nodags")
-    model, genes = Model.from_arrays(result["model"]), pd.Index(result["genes"], dtype=object)
-    present = genes.isin(adata.var_names)
-    chosen = present
+    model, nodes = Model.from_arrays(result["model"]), nodes_of(result)
+    present = pd.Index(nodes).isin([*adata.var_names, *result["unmeasured_targets"]])
+    chosen = present[model.sources]
     if sources is not None:
-        named = parse_perturbations(sources, genes, symbols=result.get("symbols"))
-        chosen = genes.isin([gene for reading in named for gene in reading])
-    units = model.scale / model.scale[:, None]
+        named = parse_perturbations(sources, nodes, symbols=symbols_of(result, nodes))
+        chosen = np.isin(nodes[model.sources], [gene for reading in named for gene in reading])
+    rows = np.flatnonzero(chosen & (model.weights.getnnz(1) > 0))
+    ends = model.sources[rows]
+    units = (model.scale / model.scale[ends, None]).astype(np.float32)
     # Holding the source fixed stops its own feedback, which the diagonal counts.
-    direct, total = model.weights.toarray() * units, model.total / model.total.diagonal()[:, None] * units
-    listed = (np.maximum(np.abs(direct), np.abs(total)) >= min_effect) & chosen[:, None] & present
-    np.fill_diagonal(listed, False)
+    reach = (model.total[rows] / model.total.diagonal()[rows, None]).astype(np.float32)
+    weights = model.weights.astype(np.float32)
+    direct, total = weights[rows].toarray() * units, reach @ weights * units
+    listed = (np.maximum(np.abs(direct), np.abs(total)) >= min_effect) & present
+    listed[np.arange(len(rows)), ends] = False
     pairs = np.nonzero(listed)
-    pairs = tuple(side[np.argsort(-np.abs(total[pairs]), kind="stable")] for side in pairs)
+    pairs = tuple(side[np.lexsort((-np.abs(total[pairs]), ~model.tested[ends[pairs[0]]]))] for side in pairs)
     return pd.DataFrame(
         {
-            "source": genes[pairs[0]],
-            "target": genes[pairs[1]],
+            "source": nodes[ends[pairs[0]]],
+            "target": nodes[pairs[1]],
             "direct": direct[pairs],
             "indirect": total[pairs] - direct[pairs],
             "total": total[pairs],
+            "tested": model.tested[ends[pairs[0]]],
         }
     )
 
 
-def efficacy(adata: AnnData, key: str = "nodags") -> pd.DataFrame:
-    """Report whether each perturbation worked, strongest first.
+def graph(adata: AnnData, key: str = "nodags") -> nx.DiGraph:
+    """Give the called edges as a NetworkX graph. ``networkx.write_graphml(graph, path)`` saves it for Cytoscape.
 
     Parameters
     ----------
@@ -143,20 +152,28 @@ def efficacy(adata: AnnData, key: str = "nodags") -> pd.DataFrame:
 
     Returns
     -------
-    One row a perturbation:
+    Edges have the columns of :func:`edges` that are not missing, and ``interaction``: ``"raises"`` or ``"lowers"``.
+    The nodes are their ends and every target of a perturbation that worked, each with its ``name``, and with whether it
+    was ``perturbed`` and ``measured``.
 
-    ``perturbation``, ``n_cells``
-        Its targets, joined by ``+``, and its number of cells.
-    ``own_shift``
-        The observed change in the target's transcript, averaged over targets; NaN if none is measured.
-    ``strength``
-        The fitted push on the target's activity, in the same units. A knock-out can have a large one while its
-        transcript barely moves.
-    ``effect``
-        The size of the shift in all genes together, in standard deviations of one cell.
-    ``escaped``
-        The share of cells that look unperturbed; NaN if it did not work, and for hard interventions or bulk data.
-    ``pvalue``, ``qvalue``, ``worked``
-        The test that anything changed, and whether it passes at a false discovery rate of 0.05.
+    Examples
+    --------
+    >>> import causal_sc as csc
+    >>> adata = csc.datasets.screen(n_genes=15)
+    >>> csc.tl.nodags(adata, covariates=["batch"])
+    >>> csc.get.graph(adata).nodes["GENE01"]
+    {'name': 'GENE01', 'perturbed': True, 'measured': True}
     """
-    return stored(adata, key, "nodags")["efficacy"].astype({"perturbation": object}).reset_index(drop=True)
+    import networkx as nx
+
+    result, network = stored(adata, key, "nodags"), nx.DiGraph()
+    tested, outside = nodes_of(result)[result["model"]["tested"]], set(result["unmeasured_targets"])
+    network.add_nodes_from(tested[pd.Index(tested).isin([*adata.var_names, *outside])])
+    for row in edges(adata, key).to_dict("records"):
+        known = {name: value for name, value in row.items() if pd.notna(value)}
+        sign = "raises" if row["weight"] > 0 else "lowers"
+        network.add_edge(known.pop("source"), known.pop("target"), **known, interaction=sign)
+    perturbed = set(tested)
+    for name, attributes in network.nodes.items():
+        attributes.update(name=name, perturbed=name in perturbed, measured=name not in outside)
+    return network

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from numbers import Integral
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from scipy import sparse
 
+from causal_sc._inputs.annotations import read_annotations
 from causal_sc._inputs.prior import read_prior
 from causal_sc._inputs.slots import require_anndata
 from causal_sc._results import name_column, require_free_key
 
-from ._nodags_slots import mapping_table, slots_of
+from ._nodags_again import mapping_table
+from ._nodags_inputs import read_screen
 from ._report import store_and_report
 
 if TYPE_CHECKING:
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
     from anndata import AnnData
     from numpy.typing import ArrayLike
 
+    from causal_sc._screen.design import Screen
+
 
 def nodags(
     adata: AnnData,
@@ -29,10 +33,14 @@ def nodags(
     *,
     control: str | Iterable[str] | None = None,
     covariates: str | Iterable[str] | None = None,
+    guide_key: str | None = None,
+    replicate_key: str | None = None,
+    n_cells_key: str | None = None,
     intervention: Literal["soft", "hard"] = "soft",
     mechanism: Literal["auto", "linear", "neural"] = "auto",
     n_factors: int | None = None,
     prior: pd.DataFrame | Iterable[str] | None = None,
+    annotations: pd.DataFrame | dict[str, Iterable[str]] | None = None,
     fdr: float = 0.05,
     gene_symbols: str | None = None,
     targets: Mapping[str, str | Iterable[str]] | None = None,
@@ -47,6 +55,7 @@ def nodags(
 ) -> AnnData | None:
     """Learn a signed gene network, feedback loops included, from a perturbation screen.
 
+    Every target is a node, measured or not, and every gene is read out.
     An edge is called only where perturbing its source moved its target by more than other paths explain. Edges
     that rest on co-variation alone are ranked and never called. Finding nothing is a normal result.
 
@@ -61,17 +70,27 @@ def nodags(
         Labels of control cells, besides the usual spellings. A screen need not have any.
     covariates
         Categorical or numeric ``obs`` columns to adjust for, such as batch.
+    guide_key
+        The ``obs`` column of guides, if the labels are not the guides themselves. An effect of one guide alone is then
+        no edge, and :func:`~causal_sc.get.guides` compares each with its siblings.
+    replicate_key
+        The ``obs`` column of repeats of the screen. It is adjusted for, and errors include the variation between them.
+    n_cells_key
+        For pseudobulk: the ``obs`` column of the number of cells that each row is the mean of.
     intervention
         ``"soft"`` learns how far each perturbation pushes its target, and allows for measurement noise, hidden
         factors and cells that escape. ``"hard"`` is the paper's model, with none of these: the target is cut off
         from its regulators and set freely.
     mechanism
-        ``"auto"`` trains the neural flow if the linear fit leaves curvature, and keeps it if it explains held-out
-        cells better.
+        ``"auto"`` trains the neural flow if curves predict the cells better than lines do. If it then explains
+        held-out cells better than the linear network, it adds and removes edges.
     n_factors
         The number of hidden factors under soft interventions. By default it is learned.
     prior
         Restricts the search to these regulators, or to the edges of a table with ``source`` and ``target``.
+    annotations
+        What predictions for new targets may borrow from: embeddings, as a table of numbers with genes as its index, or
+        gene sets, as a dict or a table with ``source`` (the set) and ``target`` (the gene).
     fdr
         The false discovery rate of the called edges.
     gene_symbols
@@ -92,7 +111,7 @@ def nodags(
     device
         ``"cpu"``, ``"cuda"``, ``"mps"``, or ``"auto"``: CUDA if there is one, and otherwise the CPU.
     rng
-        Seed of the neural flow. The linear fit draws nothing.
+        Seed of the neural flow. The linear fit and the predictor draw nothing.
     copy
         Return a copy with the result instead of writing into ``adata``.
 
@@ -102,23 +121,23 @@ def nodags(
 
     ``varp["nodags"]``
         The called edges, sparse. Row acts on column, and the weight is the change in the target for a unit
-        change in the source, in the units of the fitted matrix.
+        change in the source, in the units of the fitted matrix. Edges of targets that are not measured are in
+        :func:`~causal_sc.get.edges` only.
     ``varp["nodags_score"]``
-        Non-negative scores that rank called and uncalled edges. Sparse if some genes were not modelled.
+        Non-negative scores that rank called and uncalled edges. Sparse, with the best pairs only, beyond 2,000 genes
+        or if some were left out.
     ``obs["nodags_response"]``
         The probability that the cell responded to its perturbation and did not escape. NaN for controls, for
         perturbations that did not work, under hard interventions and for bulk samples.
     ``var["nodags_fitted_as"]``
         Each gene's name at the time of the fit, by which the tables follow a renaming.
     ``uns["nodags"]``
-        ``edges`` (see :func:`~causal_sc.get.edges`; ``evidence`` is ``"perturbation"`` or ``"co-variation"``,
-        ``probability`` that the edge exists, ``z`` from the perturbation of the source alone), ``efficacy`` (see
-        :func:`~causal_sc.get.efficacy`), ``params``, ``expression`` and ``labels`` (how the input was read),
-        ``genes`` and ``model`` (the fit, as plain arrays), ``unmeasured`` (the shifts of targets that are not
-        modelled) and ``training``: ``loss`` (without the edges' prior, so it rises as they
-        are pruned) and ``n_edges`` by round of the linear fit, ``converged``,
-        ``n_factors``, the ``mechanism`` kept, and ``flow_loss`` and ``flow_held_out`` by check of the flow
-        (empty if it was not needed) beside ``linear_held_out``.
+        The tables ``edges``, ``shifts``, ``efficacy``, ``guides`` and ``interactions``, each with a getter of that
+        name; ``params``, ``expression`` and ``labels`` (how the input was read); ``genes``, ``unmeasured_targets``,
+        ``model`` and ``predictor`` (the fit, as plain arrays); and ``training``. That holds ``loss`` (the change in the
+        edges' probabilities) and ``n_edges`` by round of the linear fit, ``converged``, ``n_factors``, ``kappa``,
+        ``links_confirmed``, the ``mechanism`` kept, and ``flow_loss`` and ``flow_held_out`` by check of the flow (empty
+        if it was not needed) beside ``linear_held_out``.
 
     Examples
     --------
@@ -130,35 +149,54 @@ def nodags(
     require_anndata(adata)
     _check(intervention, mechanism, n_factors, fdr)
     require_free_key(adata, "nodags", key_added)
-    from causal_sc._nodags.fit import Settings, fit
+    from causal_sc._forecast.stacking import fit_predictor
     from causal_sc._runtime import pick_device
+    from causal_sc._screen.fit import Settings, fit
 
-    from ._nodags_inputs import read_screen
+    from ._nodags_slots import slots_of
 
-    where, stream = pick_device(device), np.random.default_rng(rng)
+    where, stream, hard = pick_device(device), np.random.default_rng(rng), intervention == "hard"
     if control is not None:
         control = np.array([control] if np.isscalar(control) else list(control), object).astype(str).astype(object)
+    options: dict[str, Any] = {
+        "control": control, "covariates": covariates, "gene_symbols": gene_symbols, "targets": targets, "layer": layer,
+        "depth_key": depth_key, "guide_key": guide_key, "replicate_key": replicate_key, "n_cells_key": n_cells_key,
+    }  # fmt: skip
     reading = read_screen(
-        adata, perturbation_key, control=control, covariates=covariates, gene_symbols=gene_symbols, targets=targets,
-        layer=layer, mask_var=mask_var, intervention=intervention, depth_key=depth_key,
-        n_factors=n_factors, check_smoothing=check_smoothing,
+        adata, perturbation_key, **options, mask_var=mask_var, hidden_factors=not hard and n_factors != 0,
+        check_smoothing=check_smoothing,
     )  # fmt: skip
-    size = len(reading.names)
-    if n_factors is not None and n_factors > size // 2:
-        raise ValueError(f"n_factors={n_factors} is too many for {size} genes; the most is {size // 2}.")
-    allowed = ~np.eye(size, dtype=bool) if prior is None else read_prior(prior, reading.names, symbols=reading.symbols)
-    result = fit(reading.screen, Settings(intervention == "hard", mechanism, n_factors, allowed), stream, where)
+    screen, nodes = reading.screen, reading.nodes
+    _check_model(screen, mechanism, n_factors)
+    allowed = screen.sources[:, None] != np.arange(len(nodes))
+    if prior is not None:
+        allowed = read_prior(prior, nodes, symbols=reading.symbols, sources=screen.sources)
+    others, vectors = np.zeros(0, object), None
+    if annotations is not None:
+        others, vectors = read_annotations(annotations, nodes, reading.symbols, nodes[np.unique(screen.hits.indices)])
+    result = fit(screen, Settings(hard=hard, mechanism=mechanism, n_factors=n_factors, allowed=allowed), stream, where)
 
-    given = {
-        "perturbation_key": perturbation_key, "control": control, "covariates": np.array(reading.covariates, object),
-        "intervention": intervention, "mechanism": mechanism, "n_factors": n_factors, "fdr": fdr,
-        "gene_symbols": gene_symbols, "layer": layer, "depth_key": depth_key, "device": str(where),
+    given = options | {
+        "perturbation_key": perturbation_key, "covariates": np.array(reading.covariates, object),
+        "intervention": intervention, "mechanism": mechanism, "n_factors": n_factors, "fdr": fdr, "device": str(where),
         "rng": int(rng) if isinstance(rng, Integral) else None,
         "targets": None if targets is None else mapping_table(targets),
         "allowed": None if prior is None else sparse.csr_matrix(allowed),
     }  # fmt: skip
-    slots = slots_of(result, reading, adata.shape, {k: v for k, v in given.items() if v is not None}, key_added)
+    entries = {
+        "params": {name: value for name, value in given.items() if value is not None},
+        "predictor": fit_predictor(result, allowed, vectors).to_arrays(),
+        "annotated": others,
+    }
+    slots = slots_of(result, reading, adata.shape, entries, key_added)
     return store_and_report(adata, {**slots, "var": name_column(adata, key_added)}, key_added, copy=copy)
+
+
+def _check_model(screen: Screen, mechanism: str, n_factors: int | None) -> None:
+    if screen.n_cells is not None and mechanism == "neural":
+        raise ValueError("mechanism='neural' needs single cells, and these rows are read as samples.")
+    if screen.n_cells is None and n_factors is not None and n_factors > (most := len(screen.core) // 2):
+        raise ValueError(f"n_factors={n_factors} is too many for {len(screen.core)} genes; the most is {most}.")
 
 
 def _check(intervention: str, mechanism: str, n_factors: int | None, fdr: float) -> None:

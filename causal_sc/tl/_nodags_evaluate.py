@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import logging
 from numbers import Integral
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
 
 from causal_sc._inputs.labels import parse_perturbations
 from causal_sc._inputs.slots import examples, require_anndata
-from causal_sc._results import header, name_column, stored, write
+from causal_sc._results import stored
+
+from ._nodags_again import add_to_result, read_again
+from ._nodags_predict import targets_of
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -28,6 +31,7 @@ def nodags_evaluate(
     adata: AnnData,
     *,
     n_folds: int = 5,
+    unseen: Literal["auto", "targets", "pairs"] = "auto",
     held_out: str | Iterable[str] | None = None,
     key: str = "nodags",
     device: str = "auto",
@@ -43,7 +47,11 @@ def nodags_evaluate(
     adata
         Holds the screen and a result of :func:`nodags`.
     n_folds
-        Each perturbation whose targets are all modelled is held out in one of this many fits.
+        Each perturbation is held out in one of this many fits.
+    unseen
+        ``"pairs"`` holds out combinations, whose targets stay in the other perturbations. ``"targets"`` holds out
+        single perturbations, and leaves every combination of their targets out of the fit too. ``"auto"`` takes pairs
+        if there is one for each fold.
     held_out
         Hold out just these perturbations, in one fit.
     key
@@ -55,16 +63,20 @@ def nodags_evaluate(
 
     Returns
     -------
-    One row a method: ``nodags``, then the baselines ``no change``, ``mean perturbation``, ``additive`` (the sum
-    of the targets' own shifts, or of the mean for unseen targets) and ``linear`` (ridge regression on gene
-    embeddings), and the ``noise floor`` that a perfect prediction would reach. The columns, averaged over
-    perturbations:
+    One row a method: ``nodags``, then the baselines ``no change``, ``mean perturbation``, ``additive`` (the sum of the
+    targets' own shifts, or of the mean for unseen targets), ``ridge`` (on which genes were targeted) and ``linear``
+    (on the targets' loadings), and the ``noise floor`` that a perfect prediction would reach. The columns, averaged
+    over perturbations:
 
-    ``shift_rmse``, ``shift_r``
-        The error of the predicted mean shift, and its correlation with the observed one. This is prediction.
+    ``shift_rmse``, ``excess``
+        The error of the predicted mean shift, and its square less that of the noise floor.
+    ``shift_r``, ``top_r``
+        Pearson's correlation of the predicted with the observed shifts, on all genes and on the 20 most changed.
+    ``coverage``
+        The share of observed shifts within the 90% intervals of :func:`nodags_predict`.
     ``nll``
-        The paper's I-NLL: the negative log-density of the untargeted genes, over the number of genes. Baselines
-        use a Gaussian with the full covariance of the training cells.
+        The paper's I-NLL on the core: the negative log-density of the untargeted genes, over the number of genes.
+        Baselines use a Gaussian with the full covariance of the training cells. NaN for samples.
     ``imputation_mae``
         The paper's I-MAE. It reads each held-out cell's other genes, so it measures imputation, not prediction.
 
@@ -83,92 +95,74 @@ def nodags_evaluate(
     result = stored(adata, key, "nodags")
     if not (isinstance(n_folds, Integral) and n_folds >= 2):
         raise ValueError(f"n_folds must be a whole number, 2 or more; found {n_folds!r}.")
-    from causal_sc._nodags.evaluate import METHODS, score_fold
-    from causal_sc._nodags.fit import Settings
+    if unseen not in ("auto", "targets", "pairs"):
+        raise ValueError(f"unseen must be 'auto', 'targets' or 'pairs'; found {unseen!r}.")
+    from causal_sc._forecast.evaluate import METHODS, score_fold
     from causal_sc._runtime import pick_device, progress
 
-    from ._nodags_inputs import read_screen
-
-    params, where, stream = result["params"], pick_device(device), np.random.default_rng(rng)
-    mapped = params.get("targets")
-    reading = read_screen(
-        adata, params["perturbation_key"], control=params.get("control"), covariates=list(params["covariates"]),
-        gene_symbols=params.get("gene_symbols"), layer=params.get("layer"), intervention=params["intervention"],
-        targets=mapped and pd.Series(mapped["gene"], mapped["label"]).groupby(level=0).agg(list).to_dict(),
-        mask_var=adata.var_names.isin(result["genes"]), n_factors=params.get("n_factors"),
-        depth_key=params.get("depth_key"), check_smoothing=False,
-    )  # fmt: skip
-    allowed = ~np.eye(len(reading.names), dtype=bool)
-    if "allowed" in params:
-        before = pd.Index(result["genes"]).get_indexer(reading.names)
-        allowed &= params["allowed"][before][:, before].toarray() & np.outer(before >= 0, before >= 0)
-    settings = Settings(params["intervention"] == "hard", params["mechanism"], params.get("n_factors"), allowed)
-
-    folds, scored = _folds(reading, n_folds, held_out, stream), []
+    where, stream = pick_device(device), np.random.default_rng(rng)
+    reading, settings = read_again(adata, result)
+    screen, annotations = reading.screen, None
+    if "predictor" in result:
+        annotations = np.pad(result["predictor"]["process"]["annotations"], ((0, 1), (0, 0)))
+        annotations = annotations[pd.Index(targets_of(result)).get_indexer(reading.nodes)]
+    folds, scored = _folds(reading, n_folds, unseen, held_out, stream), []
     with progress(len(folds), "folds") as bar:
-        for held in folds:
-            scored.append(score_fold(reading.screen, held, settings, stream, where))
+        for held, hidden in folds:
+            part = screen.subset(np.flatnonzero(~hidden[screen.group] | np.isin(screen.group, held)))
+            scored.append(score_fold(part, held, settings, annotations, stream, where))
             bar.update()
-    groups = np.concatenate(folds)
-    observed, variance, predicted, nll, imputation = map(
-        np.concatenate, zip(*(vars(fold).values() for fold in scored), strict=True)
+    groups = np.concatenate([held for held, _ in folds])
+    scores = {name: pd.DataFrame(np.concatenate([fold.scores[name] for fold in scored])) for name in scored[0].scores}
+    observed, predicted, noise, covered = (
+        np.concatenate([getattr(fold, name) for fold in scored]) for name in ("observed", "predicted", "noise", "covered")
     )
-    free = ~reading.screen.hits[groups]
-    share = free / np.maximum(free.sum(1, keepdims=True), 1)
-    errors = np.einsum("pmg,pg->pm", (predicted - observed[:, None]) ** 2, share)
-    table = pd.DataFrame(
-        {
-            "shift_rmse": np.sqrt(errors.mean(0)),
-            "shift_r": [_correlation(method[free], observed[free]) for method in predicted.swapaxes(0, 1)],
-            "nll": nll.mean(0),
-            "imputation_mae": imputation.mean(0),
-        },
-        index=pd.Index(METHODS, dtype=object, name="method"),
-    )
-    table.loc["noise floor", "shift_rmse"] = np.sqrt((variance * share).sum(1).mean())
-    table.index = table.index.astype(object)
-    beats, verdict = _verdict(errors, table["shift_rmse"])
+    errors = scores.pop("error")
+    table = pd.DataFrame({"shift_rmse": np.sqrt(errors.mean()), "excess": errors.mean() - noise.mean()})
+    table = table.assign(**{name: part.mean() for name, part in scores.items()}, coverage=pd.Series([covered.mean()]))
+    table.loc[len(METHODS), ["shift_rmse", "excess"]] = np.sqrt(noise.mean()), 0
+    table.index = pd.Index([*METHODS, "noise floor"], dtype=object, name="method")
+    beats, verdict = _verdict(errors.to_numpy(), table["shift_rmse"])
     logger.log(logging.INFO if beats else logging.WARNING, verdict)
 
     evaluation = {
         "table": table.copy(), "verdict": verdict, "perturbations": reading.perturbations[groups],
-        "genes": reading.names, "predicted": predicted[:, 0].astype(np.float32),
-        "observed": observed.astype(np.float32), "targeted": ~free,
+        "genes": reading.names, "predicted": predicted.astype(np.float32), "observed": observed,
+        "targeted": screen.hits[groups][:, : screen.n_genes].toarray(),
     }  # fmt: skip
-    record = {**result, **header("nodags"), "evaluation": evaluation}
-    write(adata, {"uns": {key: record}, "var": name_column(adata, key)}, copy=False)
+    add_to_result(adata, key, result, evaluation=evaluation)
     table.attrs["verdict"] = verdict
     return table
 
 
 def _folds(
-    reading: Reading, n_folds: int, held_out: str | Iterable[str] | None, rng: np.random.Generator
-) -> list[NDArray]:
-    screen = reading.screen
-    usable = np.flatnonzero(
-        np.bincount(screen.group, minlength=len(screen.hits)).astype(bool) & screen.hits.any(1) & ~screen.opaque
-    )
+    reading: Reading, n_folds: int, unseen: str, held_out: str | Iterable[str] | None, rng: np.random.Generator
+) -> list[tuple[NDArray, NDArray]]:
+    """Give each fold's held-out groups, and a mask of all the groups that its fit may not see."""
+    screen, hits = reading.screen, reading.screen.hits
+    sizes = hits.sum(1) * np.isin(np.arange(screen.n_groups), screen.group)
     if held_out is None:
-        folds = [np.sort(fold) for fold in np.array_split(rng.permutation(usable), min(n_folds, len(usable)))]
+        pairs = unseen == "pairs" or (unseen == "auto" and ((sizes > 1).sum() >= n_folds or 1 not in sizes))
+        usable = rng.permutation(np.flatnonzero(sizes > 1 if pairs else sizes == 1))
+        if not len(usable):
+            raise ValueError(f"unseen={unseen!r}: the screen has no {'combinations' if pairs else 'single targets'}.")
+        folds = [np.sort(fold) for fold in np.array_split(usable, min(n_folds, len(usable)))]
     else:
-        index = {frozenset(reading.targets[group]): group for group in usable}
-        wanted = parse_perturbations(held_out, reading.names, symbols=reading.symbols)
+        index = {frozenset(reading.nodes[hits[[group]].indices]): group for group in np.flatnonzero(sizes)}
+        wanted, pairs = parse_perturbations(held_out, reading.nodes, symbols=reading.symbols), unseen != "targets"
         if absent := ["+".join(targets) or "control" for targets in wanted if frozenset(targets) not in index]:
             raise ValueError(
                 f"held_out: {examples(absent)} is not among the perturbations, "
-                f"{examples(reading.perturbations[usable])}."
+                f"{examples(reading.perturbations[sizes > 0])}."
             )
         folds = [np.unique([index[frozenset(targets)] for targets in wanted])]
-    if not 0 < len(folds[0]) < len(usable):
+    hidden = [np.isin(np.arange(len(sizes)), fold) if pairs else hits @ hits[fold].sum(0) > 0 for fold in folds]
+    if not all(len(fold) and sizes[~mask].any() for fold, mask in zip(folds, hidden, strict=True)):
         raise ValueError(
-            f"Of {len(usable)} perturbations with measured targets, {len(folds[0])} would be held out. "
+            f"Of {np.count_nonzero(sizes)} perturbations, {max(mask.sum() for mask in hidden)} would be held out. "
             "At least one must be held out, and one left to learn from."
         )
-    return folds
-
-
-def _correlation(predicted: NDArray, observed: NDArray) -> float:
-    return float(np.corrcoef(predicted, observed)[0, 1]) if predicted.std() > 0 and observed.std() > 0 else np.nan
+    return list(zip(folds, hidden, strict=True))
 
 
 def _verdict(errors: NDArray, rmse: pd.Series) -> tuple[bool, str]:

@@ -1,4 +1,4 @@
-"""Read an AnnData as the arrays of a screen, for fitting and for evaluation."""
+"""Read an AnnData as the arrays of a screen."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from causal_sc._inputs.covariates import read_covariates
 from causal_sc._inputs.expression import read_expression
 from causal_sc._inputs.labels import read_labels
-from causal_sc._inputs.slots import column, examples
-from causal_sc._nodags import hard
-from causal_sc._nodags.model import target_matrix
-from causal_sc._nodags.moments import Screen, is_bulk
+from causal_sc._inputs.slots import as_text, column, examples
+from causal_sc._inputs.survey import signal_variance
+from causal_sc._screen.design import Screen, is_bulk, target_matrix
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
@@ -21,9 +21,18 @@ if TYPE_CHECKING:
     from anndata import AnnData
     from numpy.typing import ArrayLike, NDArray
 
-MAX_GENES = 2000  # the most informative are taken beyond this
+    from causal_sc._inputs.expression import Expression
+
+CORE_GENES = 1000  # beyond the perturbed genes, the most informative fill the core up to this
 MAX_TARGETS = 2500
 MAX_PERTURBATIONS = 25_000
+MAX_SHIFTS = 10**8
+
+#: The arguments of ``tl.nodags`` that say how to read the data.
+ARGUMENTS = (
+    "control", "covariates", "gene_symbols", "targets", "layer", "depth_key", "guide_key", "replicate_key",
+    "n_cells_key",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -33,81 +42,121 @@ class Reading:
     screen: Screen
     cells: NDArray  # positions in adata
     genes: NDArray
-    names: NDArray
-    symbols: NDArray | None
+    nodes: NDArray  # the names of the genes, then of the targets that are not measured
+    symbols: NDArray | None  # by node
     perturbations: NDArray  # by group
-    targets: list[tuple[str, ...]]
+    guides: NDArray | None
     covariates: list[str]
     reports: dict[str, Any]
+
+    @property
+    def names(self) -> NDArray:
+        """The names of the measured genes."""
+        return self.nodes[: len(self.genes)]
 
 
 def read_screen(
     adata: AnnData,
     perturbation_key: str,
     *,
-    control: str | Iterable[str] | None,
-    covariates: str | Iterable[str] | None,
-    gene_symbols: str | None,
-    targets: Mapping[str, str | Iterable[str]] | None,
-    layer: str | None,
-    mask_var: str | ArrayLike | None,
-    intervention: str,
-    n_factors: int | None,
-    depth_key: str | None,
-    check_smoothing: bool,
+    control: str | Iterable[str] | None = None,
+    covariates: str | Iterable[str] | None = None,
+    gene_symbols: str | None = None,
+    targets: Mapping[str, str | Iterable[str]] | None = None,
+    layer: str | None = None,
+    depth_key: str | None = None,
+    guide_key: str | None = None,
+    replicate_key: str | None = None,
+    n_cells_key: str | None = None,
+    mask_var: str | ArrayLike | None = None,
+    hidden_factors: bool = True,
+    check_smoothing: bool = True,
 ) -> Reading:
     """Check the labels, the sizes and the expression, in the order of their cost."""
     labels = read_labels(adata, perturbation_key, control=control, gene_symbols=gene_symbols, targets=targets)
-    if len(labels.names) - 1 > MAX_PERTURBATIONS:
-        raise ValueError(
-            f"There are {len(labels.names) - 1:,} perturbations; the limit is {MAX_PERTURBATIONS:,}. "
-            "Keep the cells of fewer perturbations."
-        )
-    named = np.flatnonzero(adata.var_names.isin([gene for group in labels.targets for gene in group]))
+    named = sorted({gene for group in labels.targets for gene in group})
+    _check_sizes(len(labels.names) - 1, len(named), adata.n_vars if mask_var is None else 0)
     cells = labels.group >= 0
-    bulk = is_bulk(np.bincount(labels.group[cells]))
-    cut = intervention == "hard" and not bulk
-    limit = hard.MAX_GENES if cut else MAX_TARGETS
-    if len(named) > limit:
-        remedy = "Use intervention='soft', or keep" if cut else "Keep"
-        raise ValueError(
-            f"{len(named):,} perturbed genes are measured; the limit is {limit:,}. {remedy} fewer genes, as in "
-            "adata[:, genes].copy(): perturbations of the others still count, as unmeasured targets."
-        )
+    sizes = None if n_cells_key is None else _read_sizes(adata, n_cells_key, cells)
+    bulk = sizes is not None or is_bulk(np.bincount(labels.group[cells]))
     expression = read_expression(
-        adata, layer=layer, mask_var=mask_var, cells=cells, max_genes=min(limit, MAX_GENES), keep_genes=named,
-        depth_key=depth_key, robust_depth=True, groups=labels.group,
-        hidden_factors=intervention == "soft" and not bulk and n_factors != 0,
+        adata, layer=layer, mask_var=mask_var, cells=cells if sizes is None else cells & (sizes > 0),
+        max_genes=adata.n_vars, keep_genes=np.flatnonzero(adata.var_names.isin(named)), depth_key=depth_key,
+        robust_depth=True, groups=labels.group, hidden_factors=hidden_factors and not bulk,
         check_smoothing=check_smoothing and not bulk,  # replicate samples are rightly alike
     )  # fmt: skip
-    group = labels.group[expression.cells]
-    known = read_covariates(adata, covariates, expression.cells, groups=group)
+    _check_sizes(len(labels.names) - 1, len(named), len(expression.genes))
+    kept, group = expression.cells, labels.group[expression.cells]
+    if not group.any():
+        raise ValueError(f"Every perturbed cell is empty; the perturbations are {examples(labels.names[1:])}.")
+    given = [covariates] if isinstance(covariates, str) else list(() if covariates is None else covariates)
+    guide = as_text(column(adata, "obs", guide_key or perturbation_key, "guide_key"))[kept]
+    replicate = None if replicate_key is None else _read_replicates(adata, replicate_key, kept, group)
+    known = read_covariates(adata, given if replicate_key is None else [*given, replicate_key], kept, groups=group)
 
     order = np.argsort(expression.names.astype(str), kind="stable")
     names, genes = expression.names[order], expression.genes[order]
-    hits, opaque = target_matrix(labels.targets, names)
-    if not hits[np.bincount(group, minlength=len(hits)).astype(bool) & ~opaque].any():
-        raise ValueError(
-            f"No perturbation has targets that are all measured and vary: {examples(labels.names[1:])}. "
-            "An edge needs a perturbed source that is among the genes."
-        )
-    symbols = (
-        None
-        if gene_symbols is None
-        else np.asarray(
-            column(adata, "var", gene_symbols, "gene_symbols").astype(object).fillna("").astype(str), object
-        )[genes]
+    nodes = np.array([*names, *sorted(set(named) - set(names))], object)
+    has_guides = guide_key is not None or len(np.unique(guide.codes)) > len(np.unique(group))
+    screen = Screen(
+        matrix=expression.matrix.subset(genes=order),
+        centre=expression.mean[order],
+        core=_core(expression, order, np.isin(names, named), 0 if bulk else CORE_GENES),
+        group=group,
+        hits=target_matrix(labels.targets, nodes),
+        covariates=known.design,
+        n_cells=(np.ones(len(kept)) if sizes is None else sizes[kept]) if bulk else None,
+        guide=guide.codes if has_guides else None,
+        replicate=replicate,
+        order=pd.util.hash_array(np.asarray(adata.obs_names, object)[kept]),
+        lowest=0.0 if expression.non_negative else -np.inf,
     )
-    screen = Screen(expression.matrix.subset(genes=order), expression.mean[order], group, hits, opaque, known.design)
+    symbols = None
+    if gene_symbols is not None:
+        symbols = column(adata, "var", gene_symbols, "gene_symbols").astype(object).fillna("").astype(str)
+        symbols = np.r_[np.asarray(symbols, object)[genes], nodes[len(genes) :]]
     reports = {"expression": expression.report, "labels": labels.report}
-    return Reading(
-        screen,
-        expression.cells,
-        genes,
-        names,
-        symbols,
-        np.array(labels.names, object),
-        labels.targets,
-        known.names,
-        reports,
-    )
+    guides = np.asarray(guide.categories, object) if has_guides else None
+    return Reading(screen, kept, genes, nodes, symbols, np.array(labels.names, object), guides, known.names, reports)
+
+
+def _check_sizes(n_perturbations: int, n_targets: int, n_genes: int) -> None:
+    sizes = {
+        "perturbations": (n_perturbations, MAX_PERTURBATIONS, "the cells of fewer perturbations"),
+        "targets": (n_targets, MAX_TARGETS, "the cells of fewer targets"),
+        "perturbations times genes": (n_perturbations * n_genes, MAX_SHIFTS, "fewer genes, as with mask_var"),
+    }
+    for name, (size, limit, remedy) in sizes.items():
+        if size > limit:
+            raise ValueError(f"There are {size:,} {name}; the limit is {limit:,}. Keep {remedy}.")
+
+
+def _core(expression: Expression, order: NDArray, targeted: NDArray, size: int) -> NDArray:
+    """Take the perturbed genes, then those with most variance beyond counting noise."""
+    signal = expression.variance
+    if expression.non_negative and 0 < size < len(signal):
+        signal = signal_variance(expression.mean, signal, expression.detected)
+    best = np.lexsort((-signal[order].astype(np.float32), ~targeted))
+    return np.sort(best[: max(size, targeted.sum())])
+
+
+def _read_sizes(adata: AnnData, key: str, cells: NDArray) -> NDArray:
+    given = column(adata, "obs", key, "n_cells_key")
+    sizes = pd.to_numeric(given.astype(object), errors="coerce").to_numpy(float, na_value=np.nan)
+    if (wrong := cells & ~(np.isfinite(sizes) & (sizes >= 0))).any():
+        raise ValueError(
+            f"n_cells_key: adata.obs[{key!r}] must give the number of cells in each row; found "
+            f"{examples(given[wrong])} in the rows {examples(adata.obs_names[wrong])}."
+        )
+    return sizes
+
+
+def _read_replicates(adata: AnnData, key: str, cells: NDArray, group: NDArray) -> NDArray:
+    level = np.unique(as_text(column(adata, "obs", key, "replicate_key")).codes[cells], return_inverse=True)[1]
+    n_parts = len(np.unique(group * np.int64(level.max() + 1) + level))
+    if n_parts == level.max() + 1 or n_parts == len(np.unique(group)):
+        raise ValueError(
+            f"replicate_key: adata.obs[{key!r}] must name repeats of the screen, each with several perturbations, and "
+            f"a perturbation must occur in several; it has {level.max() + 1:,} values. Name another column or none."
+        )
+    return level

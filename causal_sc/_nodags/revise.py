@@ -1,0 +1,138 @@
+"""Train the flow where the cells ask for it, and let it add and remove edges."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from scipy import special
+
+from causal_sc._screen.moments import adjusted
+from causal_sc._screen.network import LEAST_KAPPA
+from causal_sc._screen.noise import OUTLIER
+from causal_sc._stats.regression import partial_out, standardize
+from causal_sc._stats.testing import chi_sf, critical_z
+
+from .cells import Cells, candidate_parents, curvature
+from .train import Trained, train
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from causal_sc._screen.calls import Findings
+    from causal_sc._screen.design import Screen
+    from causal_sc._screen.moments import Moments
+    from causal_sc._screen.shifts import Shifts
+
+MAX_GENES, MAX_CELLS = 300, 20_000
+WORTHWHILE = 0.02  # log-likelihood a gene and cell that curves must add; the noise of counts alone gives up to 0.01
+_LEAST_CELLS = 500  # for curves to be told from chance
+_STEEPNESS = 4.0  # log-odds of an edge for each e-fold of its sensitivity
+_LINEAR_SAY = 2.0  # the most log-odds that the linear fit adds or takes
+_STATES = 2**14  # cells times genes that are kept, for predictions to start from
+
+
+@dataclass(frozen=True)
+class Neural:
+    """A flow on some of the core."""
+
+    trained: Trained
+    members: NDArray  # positions among the sources
+    cells: Cells
+
+    def to_arrays(self, screen: Screen) -> dict[str, NDArray]:
+        """Give the flow, its genes and, unless it can simulate them, the states of some unperturbed cells."""
+        flow, group = self.trained.flow, self.cells.group
+        arrays = {**flow.to_arrays(), "genes": screen.core[self.members]}
+        if not flow.contractive:
+            states = self.cells.state[group == 0] if (group == 0).any() else self.cells.state
+            arrays["states"] = states[: max(_STATES // len(self.members), 64)].cpu().numpy()
+            arrays["limits"] = torch.stack(self.cells.state.aminmax(dim=0)).cpu().numpy()
+        return arrays
+
+
+def train_flow(
+    screen: Screen, moments: Moments, shifts: Shifts, found: Findings, allowed: NDArray, rng: np.random.Generator,
+    device: torch.device, *, hard: bool, forced: bool,
+) -> Neural | None:  # fmt: skip
+    """Train a flow on the best-connected genes if it is ``forced``, or if curves predict cells better than lines."""
+    core = screen.core
+    probability = special.expit(found.odds[: len(core)][:, core])
+    members = np.sort(np.argsort(-probability.sum(0) - probability.sum(1), kind="stable")[:MAX_GENES])
+    within = np.ix_(members, core[members])
+    cells = _sample(screen, moments, shifts, core[members], device)
+    likely, allowed_, chosen = (
+        torch.as_tensor(part, device=device)
+        for part in (probability[np.ix_(members, members)], allowed[within], found.chosen[within])
+    )
+    parents, real = candidate_parents(cells, likely, allowed_)
+    if not forced and (len(cells) < _LEAST_CELLS or float(curvature(cells, parents, real).mean()) < WORTHWHILE):
+        return None
+    return Neural(train(cells, parents, real, chosen, rng, contractive=hard), members, cells)
+
+
+def _sample(screen: Screen, moments: Moments, shifts: Shifts, genes: NDArray, device: torch.device) -> Cells:
+    """Take cells by their keys, so that their order in the data has no effect."""
+    keys = np.random.default_rng(0).permutation(len(screen.group)) if screen.order is None else screen.order
+    first = np.argsort(keys, kind="stable")[:MAX_CELLS]
+    sample, order = screen.subset(np.sort(first)), np.argsort(np.argsort(first))
+    sample = replace(sample, matrix=sample.matrix.subset(genes=genes), centre=screen.centre[genes])
+    x = adjusted(sample, moments.slopes[:, genes], sample.matrix.dense(), slice(None))
+    state, group = (x / shifts.scale[genes] - shifts.origin[genes])[order], sample.group[order]
+    free = ~screen.hits[:, genes][group].toarray()
+    return Cells(
+        *(torch.as_tensor(part, dtype=torch.float32, device=device) for part in (state, free)),
+        torch.as_tensor(group, device=device),
+    )
+
+
+def revise(found: Findings, neural: Neural, screen: Screen, allowed: NDArray) -> Findings:
+    """Judge the edges among the flow's genes by its sensitivity to them.
+
+    An edge is even odds at the sensitivity that chance gives in these cells or, for an anchored flow, at the share of
+    the gene's whole sensitivity that a bend could stand for. Its p-value is that of the source's own perturbation.
+    """
+    trained, members = neural.trained, neural.members
+    at = np.ix_(members, screen.core[members])
+    sensitivity, slope = trained.sensitivity.cpu().numpy(), trained.slope.cpu().numpy()
+    share = LEAST_KAPPA * np.linalg.norm(sensitivity, axis=0) * (not trained.flow.contractive)
+    even = np.maximum(share, OUTLIER / np.sqrt(len(neural.cells)))
+    tested, linear = found.tested[members, None], found.odds[at]
+    odds = _STEEPNESS * np.log(sensitivity / even + 0.05) + np.clip(linear, -_LINEAR_SAY, _LINEAR_SAY) * tested
+    odds = np.where(allowed[at], odds, linear)
+    weight = np.where(found.chosen[at] & tested, found.weight[at], slope)
+    pvalue = chi_sf(found.z[at])
+    z = found.z[at] * np.sign(found.weight[at] * weight)
+    if trained.flow.contractive:
+        pvalue = np.minimum(2 * np.minimum(pvalue, chi_sf(_bent_responses(neural.cells))), 1)
+        z = critical_z(pvalue)
+
+    def placed(whole: NDArray, part: NDArray | float) -> NDArray:
+        whole = whole.copy()
+        whole[at] = part
+        return whole
+
+    return replace(
+        found,
+        weight=placed(found.weight, weight),
+        odds=placed(found.odds, odds),
+        chosen=placed(found.chosen, odds > 0),
+        z=placed(found.z, z * tested),
+        pvalue=placed(found.pvalue, pvalue * (allowed & found.tested[:, None]).sum()),
+        rivalry=placed(found.rivalry, 0),
+    )
+
+
+def _bent_responses(cells: Cells) -> NDArray:
+    """Give z values of each gene's dependence on the distance of a target from its mean, where that was set freely."""
+    z = cells.state.new_zeros(cells.state.shape[1], cells.state.shape[1])
+    for target in range(len(z)):
+        own = cells[cells.free[:, target] == 0]
+        if len(own) > 10:
+            x = standardize(own.state)
+            bend = standardize(partial_out(x[:, [target]].abs(), x[:, [target]]))
+            products = bend * x * own.free
+            z[target] = products.sum(0) / products.square().sum(0).sqrt().clamp(min=1e-9)
+    return z.cpu().numpy()

@@ -1,0 +1,1 @@
+"""Screens: group statistics, shifts, the linear equilibrium, guides, prediction and evaluation."""

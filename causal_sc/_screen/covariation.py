@@ -1,0 +1,135 @@
+"""How genes vary together among cells of one perturbation, beyond hidden cell states.
+
+This says that two genes are linked, but not which acts on which, or that either does. It comes from deviations about
+the group means, so it can tell the tests on those means where to look.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from causal_sc._runtime import precise
+from causal_sc._stats.regression import eigen, orthonormal
+from causal_sc._stats.testing import NORMAL_MAD
+
+from .model import MAX_GAIN
+from .noise import BIWEIGHT, OUTLIER
+
+MAX_FACTORS = 30
+_LEAST_SHARE = 0.02  # of a gene's variance, for either kind of noise
+
+
+@dataclass(frozen=True)
+class Links:
+    """Core by core: how strongly two genes depend on each other within perturbations."""
+
+    strength: Tensor  # a partial correlation, about proportional to the weight of an edge
+    z: Tensor  # never negative
+
+
+class Covariation:
+    """The correlation ``S`` of the core genes, as ``T' D T + L' L`` plus measurement noise, with ``T = (I - W)^-1``.
+
+    ``D`` is the intrinsic noise, which travels along edges, and ``L`` holds the loadings of hidden cell states.
+    """
+
+    def __init__(self, scatter: Tensor, freedom: int, n_factors: int | None, device: torch.device) -> None:
+        size, self._freedom = len(scatter), freedom
+        spread = scatter.diagonal().clamp(min=1e-30).sqrt()
+        correlation = (scatter / spread / spread[:, None]).fill_diagonal_(1)
+        identity = torch.ones_like(spread).diag()
+        ridged = correlation + (size / freedom + 1e-4) * identity
+        self.correlation = correlation.float().to(device)
+        self.precision = torch.cholesky_inverse(torch.linalg.cholesky(ridged)).float().to(device)
+        self._off, self._unit = (identity == 0).to(device), self.precision.diagonal().rsqrt()
+        spectrum, axes = (part.flip(-1).to(device) for part in torch.linalg.eigh(correlation.float()))
+        count = _n_factors(spectrum, freedom) if n_factors is None else n_factors
+        self.loadings = (axes[:, :count] * (spectrum[:count] - spectrum[count:].mean()).clamp(min=1e-6).sqrt()).T
+        self.leading = (axes * spectrum.clamp(min=0).sqrt()).T[: 2 * MAX_FACTORS]  # enough to draw cells from
+        self._intrinsic = torch.full_like(self._unit, 0.3)
+
+    def links(self) -> Links:
+        """Give the partial correlations, less a part of low rank (Chandrasekaran, Parrilo and Willsky 2012)."""
+        partial = -self.precision * self._unit * self._unit[:, None] * self._off
+        basis, low_rank = self.loadings.T, torch.zeros_like(partial)
+        for _ in range(12 if len(self.loadings) else 0):
+            filled = self._filled(partial, low_rank)
+            basis = orthonormal(filled @ basis)
+            low_rank = basis @ (basis.T @ filled @ basis) @ basis.T
+        partial = (partial - low_rank) * self._off
+        return Links(partial, partial.abs() / self._noise(partial))
+
+    def links_beside(self, weights: Tensor) -> Links:
+        """Give the links less what the other edges of a network explain, as between a gene's children.
+
+        ``D`` and ``L`` take steps towards their least-squares fit. With P the inverse of S and R the residual, the
+        score of a link is ``P R P``, to which its own edges' part is added back.
+        """
+        total = torch.linalg.inv(torch.ones_like(self._unit).diag() - (weights := _settling(weights)))
+        outflow = weights.square().sum(1)
+        for _ in range(2):
+            latent = total.T @ (self._intrinsic[:, None] * total)
+            self._refit_factors(self.correlation - latent)
+            rest = (self.correlation - latent - self.loadings.T @ self.loadings) * self._off
+            # Only its children reveal a gene's intrinsic noise, so it is shrunk to that of the others.
+            own = self._intrinsic * outflow + (weights * rest).sum(1)
+            usual = own.sum() / outflow.sum().clamp(min=1e-6)
+            room = 1 - self.loadings.square().sum(0) - latent.diagonal() + self._intrinsic
+            fitted = ((own + 0.1 * usual) / (outflow + 0.1)).minimum(room).clamp(min=_LEAST_SHARE)
+            self._intrinsic = self._intrinsic.lerp(fitted, 0.7)
+        units = self._unit * self._unit[:, None] * self._off
+        own = weights * (self.precision * latent).sum(1)[:, None] * (total * self.precision).sum(1)
+        left = self.precision @ rest @ self.precision * units
+        strength = left + (own + own.T) * units
+        return Links(strength, strength.abs() / self._noise(left))
+
+    def shared_noise(self, residual: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        """Predict the noise of each mean from the hidden states that the other genes reveal in the same cells.
+
+        Also gives the share of its variance that is left. States that are far beyond chance were moved by the
+        perturbation, and are left in. ``variance`` is that of a typical gene's mean in each experiment.
+        """
+        loadings, unique = self.loadings, (1 - self.loadings.square().sum(0)).clamp(min=0.1)
+        posterior = torch.linalg.inv(precise(loadings / unique @ loadings.T + torch.ones_like(loadings[:, 0]).diag()))
+        reader = posterior.to(loadings) @ loadings / unique
+        states, leverage = residual @ reader.T, (reader * loadings).sum(0)
+        trust = (2 * (1 - states.square().amax(1, keepdim=True) / variance[:, None] / BIWEIGHT**2)).clamp(0, 1)
+        left = (unique / (1 - leverage)).clamp(max=1)
+        return trust * (states @ loadings - leverage * residual) / (1 - leverage), 1 + trust * (left - 1)
+
+    def _refit_factors(self, rest: Tensor) -> None:
+        for _ in range(4 if len(self.loadings) else 0):
+            filled = self._filled(rest, self.loadings.T @ self.loadings)
+            basis = orthonormal(filled @ self.loadings.T)
+            values, vectors = eigen(basis.T @ filled @ basis)
+            self.loadings = (basis @ vectors * values.clamp(min=1e-6).sqrt()).T
+
+    def _filled(self, matrix: Tensor, low_rank: Tensor) -> Tensor:
+        """Impute the diagonal from the part of low rank, and pull in the entries that stand out from it."""
+        rest = (matrix - low_rank) * self._off
+        limit = OUTLIER * self._noise(rest)
+        return low_rank + rest.clamp(-limit, limit)
+
+    def _noise(self, rest: Tensor) -> Tensor:
+        """Give the spread between unlinked genes, which is at least that of sampling. A few genes do not show it."""
+        sample = rest[:: len(rest) // 256 + 1].abs().flatten()
+        return (sample.median() / NORMAL_MAD * (len(rest) > 5)).clamp(min=(self._freedom + len(rest)) ** -0.5)
+
+
+def _n_factors(spectrum: Tensor, freedom: int) -> int:
+    """Count the eigenvalues beyond both the Marchenko-Pastur edge and Tukey's far fence around the others."""
+    size = len(spectrum)
+    lower, upper = spectrum[:freedom].quantile(spectrum.new_tensor([0.25, 0.75]))
+    edge = (upper + 3 * (upper - lower)).clamp(min=(1 + (size / freedom) ** 0.5) ** 2)
+    return min(int((spectrum > edge).sum()), MAX_FACTORS, size // 4)
+
+
+def _settling(weights: Tensor) -> Tensor:
+    """Scale the weights until the spectral radius of their sizes, found by power iteration, is under 1."""
+    vector, sizes = torch.ones_like(weights[0]), weights.abs()
+    for _ in range(20):
+        vector = vector / vector.norm() @ sizes + 1e-6
+    return weights * (MAX_GAIN / vector.norm()).clamp(max=1)

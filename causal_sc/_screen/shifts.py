@@ -1,0 +1,153 @@
+"""The observed effect of each perturbation on each gene, with its error."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from scipy import special
+
+from causal_sc._stats.testing import fdr_bh
+
+from .moments import GroupSums
+from .noise import BIWEIGHT, MEDIAN_ERROR, OUTLIER, clipped_mean, drift, widening
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from .design import Screen
+    from .moments import Means, Moments
+
+PRIOR_FREEDOM = 4  # the weight of the screen's variance between replicates against that of one shift
+_TINY = 1e-12
+
+
+@dataclass(frozen=True)
+class Shifts:
+    """Groups by genes unless stated, in units of ``scale``. Absent groups have no shift and a huge variance."""
+
+    scale: NDArray  # genes: the standard deviation of one cell or, among samples, of a typical row
+    baseline: NDArray  # genes: the controls' mean, in the units of the data
+    origin: NDArray  # genes: the same, on the scale of the groups' means
+    estimate: NDArray
+    sampling: NDArray  # the variance of the group's mean, from its cells and its replicates
+    baseline_sampling: NDArray  # genes
+    free: NDArray  # whether the group is a perturbation that has cells, and does not target the gene
+    replicated: bool  # whether the noise is known from rows of one group, and not only from the spread of groups
+    drift: float = 0.0  # the further variance of every perturbation's mean
+    factor: NDArray | float = 1.0  # genes: what the noise was found to be, relative to its first estimate
+
+    @cached_property
+    def variance(self) -> NDArray:
+        """The variance of each group's mean."""
+        return self.sampling * self.factor + np.float32(self.drift)
+
+    @property
+    def baseline_variance(self) -> NDArray:
+        """The variance of the baseline, which all shifts of a gene share."""
+        return self.baseline_sampling * self.factor
+
+    @cached_property
+    def se(self) -> NDArray:
+        """The standard error of each shift."""
+        return np.sqrt(self.variance + self.baseline_variance)
+
+    @property
+    def z(self) -> NDArray:
+        """Each shift over its standard error."""
+        return self.estimate / self.se
+
+    def qvalues(self) -> NDArray:
+        """Adjust the two-sided p-values of all shifts together. Those of p over 0.1 are not told apart, and get 1."""
+        size, q = np.abs(self.z), np.ones(self.estimate.shape, np.float32)
+        small = size > special.ndtri(0.95)
+        q[small] = fdr_bh(2 * special.ndtr(-size[small].astype(float)), self.free.any(1).sum() * q.shape[1])
+        return q
+
+    def of_parts(self, parts: Means, rows: NDArray, genes: NDArray | slice, sizes: NDArray) -> tuple[NDArray, NDArray]:
+        """Give the shifts of some guides or replicates, and their variances. ``sizes`` are those of the groups."""
+        group = parts.group[rows]
+        share = (parts.sizes[rows] / sizes[group]).astype(np.float32)
+        shift = parts.values[rows, genes] / self.scale[genes] - self.origin[genes]
+        return shift, self.variance[group, genes] / (share[:, None] if shift.ndim > share.ndim else share)
+
+
+def estimate_shifts(screen: Screen, moments: Moments) -> Shifts:
+    """Compare each group's mean with the controls' or, without controls, with the robust centre of all groups.
+
+    Among cells, ``Var(mean) = max(pooled variance, the group's own) / n``. The group's own variance guards the long
+    tail of a rarely detected gene. Samples without replicates have only the spread between groups to go by.
+    """
+    present, sizes = moments.rows > 0, np.maximum(moments.sizes, _TINY).astype(np.float32)
+    free = ~screen.hits[:, : screen.n_genes].toarray() & present[:, None]
+    replicated = moments.freedom >= max(present.sum() / 2, PRIOR_FREEDOM)
+    unit = 1.0 if screen.n_cells is None else float(np.median(screen.n_cells))
+    if replicated:
+        pooled = moments.squares.sum(0, dtype=float) / moments.freedom / unit
+        pooled = np.maximum(pooled, 1e-6 * moments.means[present].var(0) + _TINY).astype(np.float32)
+        own = moments.squares / unit / pooled / np.maximum(moments.rows - 1, 1).astype(np.float32)[:, None]
+        variance = np.maximum(own * (screen.n_cells is None), widening(moments.freedom)) * unit / sizes[:, None]
+        variance = variance.astype(np.float32)
+    else:
+        pooled, worth = _sample_noise(moments.means, free, sizes / unit)
+        variance = np.repeat(1 / worth[:, None], screen.n_genes, 1)
+    scale = np.sqrt(pooled)
+    means = moments.means / scale
+    origin = means[0] if present[0] else np.median(means[present], 0)
+    if moments.by_replicate is not None and screen.n_cells is None:
+        variance *= _between_replicates(moments.by_replicate, scale, variance * sizes[:, None])
+    origin, origin_variance = (origin, variance[0].copy()) if present[0] else robust_centre(means, variance, free, origin)
+    free[0] = False
+    estimate = (means - origin) * present[:, None]
+    baseline = screen.centre + origin * scale
+    shifts = Shifts(scale, baseline, origin, estimate, variance, origin_variance, free, replicated)
+    shift, noise, usable = map(torch.from_numpy, (estimate, variance + origin_variance, free))
+    if replicated:
+        return replace(shifts, drift=float(drift(shift, noise, usable)))
+    return replace(shifts, factor=clipped_mean(shift**2 / noise, usable).numpy() * widening(free.sum(0) - 1))
+
+
+def robust_centre(means: NDArray, variance: NDArray, usable: NDArray, centre: NDArray) -> tuple[NDArray, NDArray]:
+    """Pool, for each gene, the groups that agree with ``centre``, by Tukey's biweight. Also give the variance."""
+    spread = np.zeros_like(centre)
+    for _ in range(3):
+        trust = np.maximum(1 - (means - centre) ** 2 / (variance + spread) / BIWEIGHT**2, 0) ** 2 * usable / variance
+        total = trust.sum(0)
+        centre = centre + (trust * (means - centre)).sum(0) / np.maximum(total, _TINY)
+        spread = 1 / np.maximum(total, 1 / variance.min(0))
+    return centre, spread
+
+
+def _between_replicates(parts: Means, scale: NDArray, cell_variance: NDArray) -> NDArray:
+    """Give the factor by which replicates of a perturbation differ more than their cells explain, if they do.
+
+    Cochran's Q of each shift is moderated towards the screen's mean, as in Smyth (2004): ``(d0 q0 + Q) / (d0 + d)``.
+    Replicates are covariates, so what they do to all their cells is already removed.
+    """
+    n_groups = len(cell_variance)
+    total = np.maximum(np.bincount(parts.group, parts.sizes, n_groups), _TINY)
+    values = parts.values / scale
+    mean = GroupSums(values, parts.group, n_groups, parts.sizes / total[parts.group]).dense()
+    cochran = GroupSums((values - mean[parts.group]) ** 2, parts.group, n_groups, parts.sizes).dense() / cell_variance
+    freedom = np.maximum(np.bincount(parts.group, minlength=n_groups) - 1, 0).astype(np.float32)[:, None]
+    usual = np.minimum(cochran, OUTLIER**2 * freedom).sum() / max(freedom.sum() * len(scale), 1)
+    return np.maximum((PRIOR_FREEDOM * usual + cochran) / (PRIOR_FREEDOM + freedom), 1)
+
+
+def _sample_noise(means: NDArray, free: NDArray, sizes: NDArray) -> tuple[NDArray, NDArray]:
+    """Split the spread of samples into a variance for each gene and a precision for each group."""
+    present = free.any(1)
+    square = (means - np.median(means[present], 0)) ** 2 * free
+    overall = np.maximum(means[present].var(0), _TINY)
+    worth = sizes.copy()
+    for _ in range(3):
+        noise = clipped_mean(torch.from_numpy(square * worth[:, None]), torch.from_numpy(free)).numpy()
+        noise = np.where(noise > 1e-6 * overall, noise, overall)
+        typical = np.median(square[present] / noise, 1) * sizes[present]
+        typical = np.maximum(typical / max(np.median(typical), _TINY), 1e-3)
+        # A group's median is itself noisy, so only an excess beyond twice its error counts against the group.
+        worth[present] = sizes[present] * np.minimum(np.exp(2 * MEDIAN_ERROR / np.sqrt(len(noise))) / typical, 1)
+    return noise, worth

@@ -1,0 +1,82 @@
+"""What each source's own perturbation shows, before any network is fitted."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from .noise import OUTLIER
+
+if TYPE_CHECKING:
+    from .experiments import Experiments
+
+PHENOCOPY = 0.9  # the cosine from which two perturbations have one profile
+MIN_PROFILE = 3  # genes that make a profile
+
+
+@dataclass(frozen=True)
+class Targets:
+    """One entry a source unless stated."""
+
+    defining: Tensor  # experiments x sources: the most informative of the source's own experiments
+    own: Tensor  # the shift of its transcript
+    own_variance: Tensor
+    clear: Tensor  # whether that shift can be taken for its push
+    push: Tensor  # a first guess at its activity
+    profile: Tensor  # sources x nodes: the shifts in the defining experiment, signed as if the source rose
+    z: Tensor  # sources x nodes: their z values, pooled over the sources that this one leads
+    alike: Tensor  # sources x sources: whether the two perturbations have one profile
+    leader: Tensor  # the source itself, or the one that stands for a loop in which it cannot be told from the others
+
+
+def read_targets(data: Experiments) -> Targets:
+    """Find each source's own shift and profile."""
+    variance = data.variance + data.level[:, None] * data.baseline_variance
+    seen, noise, worth = data.shift[:, data.sources], variance[:, data.sources], 1 / data.variance[:, : data.n_genes].mean(1)
+    alone = data.hits & (data.hits.sum(1, keepdim=True) == 1)
+    usable = alone | (data.hits & ~alone.any(0))
+    information = usable * worth[:, None] * (seen.square() + 1e-6 if data.hard else 1)
+    row = information.argmax(0)
+    defining = torch.zeros_like(usable).scatter_(0, row[None], True) & data.hits
+    weight = usable * data.level[:, None] / noise
+    own_variance = 1 / weight.sum(0).clamp(min=1e-9)
+    own = (weight * seen).sum(0) * own_variance
+    push, clear = _first_push(own, own_variance, data.tested)
+
+    sign = ((seen * defining).sum(0).sign() if data.hard else push.sign()) * data.tested
+    profile = sign[:, None] * data.shift[row] * data.free[row]
+    z = profile / variance[row].sqrt()
+    alike, size = _alike(profile * (z.abs() > OUTLIER), data.sources)
+    # Where each of two such perturbations also moves the other's transcript as its own does, the two regulators rise
+    # and fall as one. The shifts cannot say which is the parent of the profile, and the stronger stands for both.
+    mimics = z[:, data.sources] > OUTLIER
+    twins = (alike & mimics & mimics.T & (not data.hard)).fill_diagonal_(True)
+    leader = (twins * (size + 1)).argmax(1)
+    leader = leader[leader[leader]]
+    weight = worth[row].sqrt()[:, None]
+    pooled = torch.zeros_like(z).index_add_(0, leader, z * weight)
+    pooled = pooled / torch.zeros_like(weight).index_add_(0, leader, weight**2).sqrt()
+    leads = leader == torch.arange(len(leader), device=leader.device)
+    return Targets(defining, own, own_variance, clear, push, profile, pooled.where(leads[:, None], z), alike, leader)
+
+
+def _first_push(own: Tensor, variance: Tensor, tested: Tensor) -> tuple[Tensor, Tensor]:
+    """Take a target's own shift if it is clear, and otherwise the screen's typical one: a knock-down by default.
+
+    A small shift against the screen's direction is feedback on the transcript of a knock-out.
+    """
+    clear = tested & (own.square() > OUTLIER**2 * variance)
+    typical = own.where(clear, torch.nan).nanmedian().nan_to_num(-1)
+    clear &= (own * typical > 0) | (own.abs() > typical.abs() / 2)
+    return own.where(clear, typical), clear
+
+
+def _alike(profile: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
+    """Compare the profiles on all genes but the two targets. Also give their sizes."""
+    profile, at_sources = profile[:, (profile != 0).any(0)], profile[:, sources]
+    moved, size = (profile != 0).to(profile), profile.square().sum(1)
+    norms = (size[:, None] - at_sources.square()).clamp(min=0)
+    return (profile @ profile.T > PHENOCOPY * (norms * norms.T).sqrt()) & (moved @ moved.T >= MIN_PROFILE), size
