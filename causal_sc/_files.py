@@ -19,7 +19,12 @@ from causal_sc import get, pl
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-SUFFIXES = {"output": (".h5ad", ".zarr"), "edges": (".csv", ".tsv"), "figure": (".png", ".pdf", ".svg")}
+SUFFIXES = {
+    "output": (".h5ad", ".zarr"),
+    "edges": (".csv", ".tsv"),
+    "figure": (".png", ".pdf", ".svg"),
+    "graphml": (".graphml",),
+}
 ADATA_PARTS = {"X", "layers", "obs", "obsm", "obsp", "raw", "uns", "var", "varm", "varp"}
 BOOKKEEPING = {".zarray", ".zattrs", ".zgroup", ".zmetadata", "zarr.json", ".DS_Store"}
 CHUNK = re.compile(r"c|(c\.)?\d+(\.\d+)*")
@@ -171,13 +176,17 @@ def _replace(draft: Path, path: Path) -> None:
 
 
 def write_result(adata: ad.AnnData, key: str, paths: Mapping[str, Path]) -> None:
-    """Write the data and, where ``paths`` names them, the edge table and the figure of the result ``key``."""
+    """Write the data and, where ``paths`` names them, the edges, graph and figure of the result ``key``."""
     if "edges" in paths:
         table = get.edges(adata, key)
-        for name in ("source", "target"):
+        for name in table.columns.intersection(["source", "target", "alternatives"]):
             # A spreadsheet would run a name that starts like a formula.
             table[name] = table[name].astype(str).str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
         table.to_csv(paths["edges"], sep="\t" if paths["edges"].suffix == ".tsv" else ",", index=False)
+    if "graphml" in paths:
+        import networkx as nx
+
+        nx.write_graphml(get.graph(adata, key), paths["graphml"], named_key_ids=True)
     if "figure" in paths:
         import matplotlib.pyplot as plt
 

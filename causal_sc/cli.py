@@ -60,10 +60,12 @@ def _run(method: str, options: dict[str, Any]) -> None:
 
     source = options.pop("input")
     outputs = {kind: options.pop(kind) for kind in _files.SUFFIXES if kind in options}
-    tables = {name: options[name] for name in ("prior", "targets") if name in options}
+    tables = {name: options[name] for name in ("prior", "targets", "annotations") if name in options}
     _files.check_outputs(outputs, tables.values())
     if "prior" in tables:
         options["prior"] = _files.read_table(tables["prior"], ["source"], optional=["target"])
+    if "annotations" in tables:
+        options["annotations"] = _files.read_table(tables["annotations"], ["source", "target"])
     if "targets" in tables:
         options["targets"] = _files.read_targets(tables["targets"])
 
@@ -104,6 +106,11 @@ def _parser() -> argparse.ArgumentParser:
     add = _with_shared_options(command("nodags", "Learn a gene network from a perturbation screen.")).add_argument
     add("--perturbation-key", metavar="COLUMN", help="obs column of labels (default: perturbation)")
     add("--control", nargs="+", action="extend", metavar="LABEL", help="control labels, beside the usual spellings")
+    add("--guide-key", metavar="COLUMN", help="obs column of guides, if the labels are not the guides")
+    add("--replicate-key", metavar="COLUMN", help="obs column of repeats of the screen")
+    add("--n-cells-key", metavar="COLUMN", help="for pseudobulk: obs column of the cells behind each row")
+    add("--annotations", type=Path, metavar="TABLE", help="CSV or TSV of gene sets (source) and their genes (target)")
+    add("--graphml", type=Path, metavar="PATH", help="also write the network as .graphml, for Cytoscape")
     add("--intervention", choices=["soft", "hard"], help="whether a target keeps its regulators (default: soft)")
     add("--mechanism", choices=["auto", "linear", "neural"], help="how genes respond to regulators (default: auto)")
     add("--gene-symbols", metavar="COLUMN", help="var column of the symbols that labels use")

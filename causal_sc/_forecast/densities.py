@@ -33,7 +33,9 @@ def held_out_densities(test: Screen, result: Fit, guesses: list[NDArray]) -> dic
     nll, imputation = np.full((2, len(guesses), test.n_groups), np.nan)
     observed, core = result.observed, test.core
     if observed.cells is not None:
-        correlation, precision = (part.double().cpu().numpy() for part in (observed.cells.correlation, observed.cells.precision))
+        correlation, precision = (
+            part.double().cpu().numpy() for part in (observed.cells.correlation, observed.cells.precision)
+        )
         volume, scale = -np.linalg.slogdet(precision)[1], observed.shifts.scale[core]
         order = np.argsort(test.group, kind="stable")
         first = order[np.arange(len(order)) - np.searchsorted(test.group[order], test.group[order]) < MAX_CELLS]

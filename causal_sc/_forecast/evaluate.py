@@ -51,7 +51,10 @@ def score_fold(
     wide = sparse.csr_array(hits, copy=True)
     wide.resize(len(held), predictor.observed.shape[1])
     prediction, seen = predictor.predict(wide, np.arange(screen.n_genes)), np.flatnonzero(shifts.free.any(1))
-    guesses = [prediction.shift, *baselines((shifts.estimate * shifts.free)[seen] * shifts.scale, screen.hits[seen], hits)]
+    guesses = [
+        prediction.shift,
+        *baselines((shifts.estimate * shifts.free)[seen] * shifts.scale, screen.hits[seen], hits),
+    ]
 
     observed, free = _mean_shifts(test, result), ~hits[:, : screen.n_genes].toarray()
     share = free / np.maximum(free.sum(1, keepdims=True), 1)
@@ -77,7 +80,9 @@ def baselines(shifts: NDArray, seen: sparse.csr_array, hits: sparse.csr_array) -
     """
     known, n_genes, mean = np.unique(seen.indices), shifts.shape[1], shifts.mean(0)
     design, new = (part[:, known].toarray().astype(np.float32) for part in (seen, hits))
-    additive = new @ target_effects(seen[:, known], shifts, np.ones(len(shifts))) + np.outer(hits.sum(1) - new.sum(1), mean)
+    additive = new @ target_effects(seen[:, known], shifts, np.ones(len(shifts))) + np.outer(
+        hits.sum(1) - new.sum(1), mean
+    )
     design, rows = (np.vstack([part, np.zeros_like(part[:1])]) for part in (design, shifts))
     ridge = _ridge(design, rows, new, 1.0)
     centred = shifts - mean

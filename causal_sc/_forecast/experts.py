@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
     from causal_sc._screen.model import Model
 
-P=dict(margin=.5)
+_MARGIN = 0.5  # the process judges each programme again, so it may have some that lie within the noise
+
 
 @dataclass(frozen=True)
 class Lessons:
@@ -45,7 +46,8 @@ class Experts:
     combinations: NDArray  # the denoised shifts of the observed combinations
     average: NDArray  # genes: the mean effect of a target
     noise: NDArray  # genes
-    process: Process
+    process: Process  # fitted to single targets, for new ones
+    pairs: Process | None  # fitted to all, if some are combinations
 
     def of_unseen(self, hits: sparse.csr_array, network: NDArray, genes: NDArray) -> NDArray:
         """Give three predictions for single new targets: the process's, the average effect and the network's."""
@@ -67,7 +69,7 @@ class Experts:
             profiles[:, self.seen[targets][self.seen[targets] < model.n_genes]] = 0
             cosine = np.maximum(unit_rows(profiles) @ unit_rows(profiles).T, 0)[np.triu_indices(len(targets), 1)]
             both[1, row] = both[0, row] + np.mean(cosine**2) * (rises.max(0) + falls.min(0) - both[0, row])
-        return np.concatenate([self.process.predict(hits, genes)[None], both])
+        return np.concatenate([both[:1] if self.pairs is None else self.pairs.predict(hits, genes)[None], both])
 
 
 def fit_experts(lessons: Lessons, model: Model) -> Experts:
@@ -76,14 +78,22 @@ def fit_experts(lessons: Lessons, model: Model) -> Experts:
     downstream = lessons.shifts * ~own
     noise = lessons.noise
     if noise is None:
-        noise = noise_of_samples(downstream * model.scale[: model.n_genes], worth, model.baseline) / model.scale[: model.n_genes] ** 2
+        noise = (
+            noise_of_samples(downstream * model.scale[: model.n_genes], worth, model.baseline)
+            / model.scale[: model.n_genes] ** 2
+        )
     expected = model.linear_shifts(hits)
     clean = np.where(own, lessons.shifts, expected + denoised((lessons.shifts - expected) * ~own, worth, noise))
     seen = np.unique(hits.indices)
     effects = target_effects(hits[:, seen], clean, worth)
     others = seen[:, None] != np.arange(model.n_genes)
-    process = fit_process(hits, find_programmes(downstream, worth, noise, margin=P['margin']), worth, noise, lessons.annotations)
-    return Experts(seen, effects, clean[hits.sum(1) > 1], (effects * others).mean(0), noise, process)
+    found, sizes = find_programmes(downstream, worth, noise, margin=_MARGIN), hits.sum(1)
+
+    def process(rows: NDArray) -> Process:
+        return fit_process(hits, found, worth, rows, model.baseline, lessons.annotations)
+
+    alone, pairs = process(sizes == sizes.min()), process(sizes > 0) if sizes.max() > 1 else None
+    return Experts(seen, effects, clean[sizes > 1], (effects * others).mean(0), noise, alone, pairs)
 
 
 def _together(falls: NDArray, room: NDArray) -> NDArray:

@@ -67,7 +67,9 @@ class NetworkAlone:
         """See :class:`Predictor`."""
         shift = self.model.shifts(hits, strength, genes) * self.model.scale[genes]
         unknown, widths = np.full(shift.shape, np.nan), np.tile(NORMAL_WIDTHS, (len(shift), 1))
-        return Prediction(shift, unknown, unknown, widths, np.full(len(shift), "network", object), hits @ ~self.model.tested == 0)
+        return Prediction(
+            shift, unknown, unknown, widths, np.full(len(shift), "network", object), hits @ ~self.model.tested == 0
+        )
 
 
 @dataclass(frozen=True)
@@ -84,14 +86,21 @@ class Blended:
 
     def to_arrays(self) -> dict[str, Any]:
         """Give the stored form, without the model."""
-        parts = {"experts": self.experts, "process": self.experts.process, "unseen": self.unseen, "combined": self.combined}
-        arrays = {name: {key: part for key, part in vars(value).items() if key != "process"} for name, value in parts.items()}
-        return {**arrays, "observed": self.observed, "worth": self.worth, "signal": self.signal}
+        experts = {name: part for name, part in vars(self.experts).items() if name not in ("process", "pairs")}
+        parts = {
+            "process": self.experts.process,
+            "pairs": self.experts.pairs,
+            "unseen": self.unseen,
+            "combined": self.combined,
+        }
+        arrays = {name: dict(vars(part)) for name, part in parts.items() if part is not None}
+        return {**arrays, "experts": experts, "observed": self.observed, "worth": self.worth, "signal": self.signal}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any], model: Model) -> Blended:
         """Read the stored form."""
-        experts = Experts(**arrays["experts"], process=Process(**arrays["process"]))
+        pairs = Process(**arrays["pairs"]) if "pairs" in arrays else None
+        experts = Experts(**arrays["experts"], process=Process(**arrays["process"]), pairs=pairs)
         blends = (Blend(**arrays[name]) for name in ("unseen", "combined"))
         return cls(model, experts, arrays["observed"], arrays["worth"], arrays["signal"], *blends)
 
@@ -124,14 +133,18 @@ class Blended:
             shift=np.maximum(shift * scale, np.minimum(floor, 0)),
             se=np.sqrt(variance) * scale,
             repeat=np.sqrt(variance + self.experts.noise[genes] / np.median(self.worth)) * scale,
-            widths=np.array([NORMAL_WIDTHS, self.combined.widths, self.unseen.widths])[np.maximum(several, 2 * guessed)],
+            widths=np.array([NORMAL_WIDTHS, self.combined.widths, self.unseen.widths])[
+                np.maximum(several, 2 * guessed)
+            ],
             basis=np.select(list(basis.values()), list(basis), "targets observed apart").astype(object),
             tested=worked,
         )
 
     def variance(self, blend: Blend, shift: NDArray, genes: NDArray) -> NDArray:
         """Give the expected squared error of predictions of one kind."""
-        return blend.error[0] * self.experts.noise[genes] + blend.error[1] * self.signal[genes] + blend.error[2] * shift**2
+        return (
+            blend.error[0] * self.experts.noise[genes] + blend.error[1] * self.signal[genes] + blend.error[2] * shift**2
+        )
 
     def _of_seen(self, hits: sparse.csr_array, genes: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         """Look up what was observed, and blend the experts for the other combinations."""
@@ -181,7 +194,9 @@ class Blended:
         model, network = self.model, self.model.shifts(hits, strength, genes)
         weights = self.unseen.weights.copy()
         if strength is not None:  # other targets are a guide only to perturbations of the screen's own kind
-            weights[:2] *= strength * np.median((model.push * model.scale)[model.tested] if model.tested.any() else -1) > 0
+            weights[:2] *= (
+                strength * np.median((model.push * model.scale)[model.tested] if model.tested.any() else -1) > 0
+            )
         blended = np.tensordot(weights, self.experts.of_unseen(hits, network, genes), 1)
         return np.where(hits[:, genes].toarray(), network, blended)
 

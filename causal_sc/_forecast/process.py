@@ -3,9 +3,10 @@
 Its covariance is a sum of kernels, each with a variance of its own for each programme:
 
 - a constant, and noise of each perturbation beyond sampling;
-- the sum of the targets' effects, of a common size or of the size that each shows alone;
-- effects that are alike for targets whose own genes respond alike, or that the user's annotations call alike;
-- interactions that are alike for pairs of like targets, and any smooth function of the sum.
+- among single targets: effects that are alike if the targets' own genes respond alike, are expressed alike, or are
+  alike in the user's annotations;
+- with combinations: the sum of the targets' effects, of a common size or of the size that each shows alone;
+  interactions that are alike for pairs of like targets, and any smooth function of the sum.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 MAX_ROWS, _TUNING_ROWS = 2000, 160
 _STEPS = 8  # from equal shares; stopping early shrinks the variances towards those
 _EMBEDDED = 5  # programmes that describe a gene
-P=dict(al=.25,ar=.25,steps=8)
+_DAMPING = 0.25  # k targets together do 1 / k^this of their sum: between adding and adding in quadrature
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Process:
     hits: sparse.csr_matrix  # perturbations x targets
     profiles: NDArray  # targets x programmes: the effect of each alone; zero if it was not perturbed
     responses: NDArray  # targets x few: how its own gene responds, as a unit vector
+    levels: NDArray  # targets x 2: its expression, as a point on a circle
     annotations: NDArray  # targets x some: the user's description, likewise
     reach: float  # the typical squared distance between sums of profiles
     coefficients: NDArray  # kernels x perturbations x programmes
@@ -57,18 +59,17 @@ class Process:
         def summed(likeness: NDArray) -> NDArray:
             return left @ likeness @ right.T
 
-        damping = np.outer(*sizes) ** -P['al']
+        damping = np.outer(*sizes) ** -_DAMPING
         yield np.ones_like(damping)
-        for embedding in (self.responses, self.annotations):
-            if embedding.any():
-                known = np.outer(embedding[new].any(1), embedding[old].any(1))
-                yield damping * summed(np.exp(2 * (embedding[new] @ embedding[old].T - 1)) * known)
         if sizes[1].max() == 1:
+            for embedding in filter(np.any, (self.responses, self.levels, self.annotations)):
+                known = np.outer(embedding[new].any(1), embedding[old].any(1))
+                yield summed(np.exp(2 * (embedding[new] @ embedding[old].T - 1)) * known)
             return
         energy = np.square(self.profiles).sum(1)
         energy, same = energy + 1e-3 * energy[old].mean() + 1e-12, new[:, None] == old
         yield damping * summed(same * np.float32(1))
-        yield np.outer(*sizes) ** -P['ar'] * summed(same * energy[old] / energy[old].mean())
+        yield damping * summed(same * energy[old] / energy[old].mean())
         both = energy[new, None] + energy[old]
         alike = np.exp(-_distances(self.profiles[new], self.profiles[old]) / both)
         alike *= 2 * np.sqrt(np.outer(energy[new], energy[old])) / both
@@ -79,33 +80,41 @@ class Process:
         yield np.outer(*(size > 1 for size in sizes)) * np.exp(-_distances(*sums) / self.reach)
 
 
-def fit_process(hits: sparse.csr_array, found: Programmes, worth: NDArray, noise: NDArray, annotations: NDArray) -> Process:
-    """Choose the variances by the marginal likelihood, and condition on the best-measured perturbations."""
-    rows = np.sort(np.argsort(-worth, kind="stable")[:MAX_ROWS])
+def fit_process(
+    hits: sparse.csr_array, found: Programmes, worth: NDArray, usable: NDArray, level: NDArray, annotations: NDArray
+) -> Process:
+    """Choose the variances by the marginal likelihood, and condition on the best-measured ``usable`` rows.
+
+    ``level`` is each gene's expression.
+    """
+    rows = np.sort(np.flatnonzero(usable)[np.argsort(-worth[usable], kind="stable")[:MAX_ROWS]])
+    leading = found.loadings.T * np.sqrt(worth @ found.scores**2)
     hits, scores, worth = hits[rows], found.scores[rows], worth[rows]
     # Weak perturbations show where "no effect" lies, which the controls need not.
-    level = scores + (found.mean / noise) @ np.linalg.pinv(found.loadings / noise) if P.get('x') else scores
-    profiles = target_effects(hits, level - np.median(level[hits.sum(1) == hits.sum(1).min()], 0), worth)
+    profiles = target_effects(hits, scores - np.median(scores[hits.sum(1) == hits.sum(1).min()], 0), worth)
     responses = np.zeros((hits.shape[1], max(min(_EMBEDDED, scores.shape[1]), 1)), np.float32)
-    leading = found.loadings.T * np.sqrt(worth @ scores**2)
     responses[: len(leading), : leading.shape[1]] = leading[:, :_EMBEDDED]
+    targeted = level[hits.indices[hits.indices < len(level)]]
+    levels = np.zeros((hits.shape[1], 2), np.float32)
+    if len(targeted) and targeted.std() > 0:
+        angle = np.clip((level - targeted.mean()) / targeted.std(), -2, 2) / np.sqrt(2)
+        levels[: len(level)] = np.column_stack([np.cos(angle), np.sin(angle)])
     sums = (hits @ profiles)[:: len(rows) // _TUNING_ROWS + 1]
     process = Process(
-        sparse.csr_matrix(hits), profiles.astype(np.float32), unit_rows(responses), annotations,
+        sparse.csr_matrix(hits), profiles.astype(np.float32), unit_rows(responses), levels, annotations,
         float(np.median(_distances(sums, sums))) + 1e-12, np.zeros(0), found.mean, found.loadings,
     )  # fmt: skip
-    kernels, combined = np.array(list(process.kernels(hits)), np.float32), hits.sum(1) > 1
-    own = np.array([~combined, combined], np.float32)[[(~combined).any(), combined.any()]]
-    if P.get('i'): own = own.sum(0, keepdims=True)
-    some = np.arange(len(rows))[:: len(rows) // _TUNING_ROWS + 1]
-    parts = np.concatenate([kernels[:, some][:, :, some], own[:, some, None] * np.eye(len(some))])
+    kernels, some = np.array(list(process.kernels(hits)), np.float32), slice(None, None, len(rows) // _TUNING_ROWS + 1)
+    parts = np.concatenate([kernels[:, some, some], np.eye(len(sums))[None]])
     variances = _variances(parts, scores[some], 1 / worth[some])
     coefficients = np.zeros((len(kernels), *scores.shape), np.float32)
     for programme, theta in enumerate(variances):
-        shared, separate = theta[: len(kernels)], theta[len(kernels) :]
+        shared, separate = theta[:-1], theta[-1]
         covariance = np.tensordot(shared, kernels, 1)
-        covariance[np.diag_indices(len(rows))] += separate @ own + 1 / worth + 1e-5 * shared.sum()
-        coefficients[:, :, programme] = np.outer(shared, linalg.cho_solve(linalg.cho_factor(covariance), scores[:, programme]))
+        covariance[np.diag_indices(len(rows))] += separate + 1 / worth + 1e-5 * shared.sum()
+        coefficients[:, :, programme] = np.outer(
+            shared, linalg.cho_solve(linalg.cho_factor(covariance), scores[:, programme])
+        )
     return replace(process, coefficients=coefficients)
 
 
@@ -135,10 +144,12 @@ def _variances(kernels: NDArray, scores: NDArray, noise: NDArray) -> NDArray:
     """
     flat = kernels.reshape(len(kernels), -1)
     theta = np.repeat(scores.var(0)[:, None] / len(kernels), len(kernels), 1)
-    for _ in range(P['steps']):
+    for _ in range(_STEPS):
         precision = np.linalg.inv(np.tensordot(theta, kernels, 1) + np.diag(noise + 1e-5 * theta.sum()))
         pulled = precision @ scores.T[:, :, None]
-        seen, expected = (part.reshape(len(theta), flat.shape[1]) @ flat.T for part in (pulled * pulled.swapaxes(1, 2), precision))
+        seen, expected = (
+            part.reshape(len(theta), flat.shape[1]) @ flat.T for part in (pulled * pulled.swapaxes(1, 2), precision)
+        )
         theta = theta * np.sqrt(np.maximum(seen, 0) / np.maximum(expected, 1e-30))
     return theta
 

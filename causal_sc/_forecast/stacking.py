@@ -39,17 +39,25 @@ def fit_predictor(fit: Fit, allowed: NDArray, annotations: NDArray | None) -> Bl
     hits.resize(len(groups), len(annotations))
     variance = shifts.variance[groups]
     worth = 1 / np.median(variance / np.median(variance, 0), 1).astype(float)
+    if not shifts.replicated:  # strong perturbations were counted as noisy, and here that is signal
+        worth = fit.observed.moments.sizes[groups] / np.median(fit.observed.moments.sizes[groups])
     noise = np.median(variance * worth[:, None].astype(np.float32), 0) if shifts.replicated else None
     lessons = Lessons(hits, shifts.estimate[groups], worth, noise, annotations)
     experts = fit_experts(lessons, model)
     signal = np.square(experts.effects * (experts.seen[:, None] != np.arange(model.n_genes))).mean(0)
 
     def blend(folds: Iterator[tuple[NDArray, NDArray]], default: list[float], error: list[float]) -> Blend:
-        return _blend(list(folds), lessons, experts, signal, Blend(np.array(default), np.array(error), NORMAL_WIDTHS, 0))
+        return _blend(
+            list(folds),
+            lessons,
+            experts,
+            signal,
+            Blend(np.array(default, float), np.array(error, float), NORMAL_WIDTHS, 0),
+        )
 
     unseen = blend(_unseen_folds(lessons, fit, groups, allowed), [1, 0, 1], [0, 1, 1])
     pairs = list(_combination_folds(lessons, fit))
-    default = [1 / 2, 1 / 4, 1 / 4] if pairs else [0, 1, 0] if model.flow or model.hard else [0, 0, 1]
+    default = [1.0, 0, 0] if pairs else [0, 1, 0] if model.flow or model.hard else [0, 0, 1]
     combined = blend(iter(pairs), default, [0, 0, LEAST_KAPPA**2])
     return Blended(model, experts, sparse.csr_matrix(hits), worth, signal, unseen, combined)
 
@@ -70,7 +78,10 @@ def _combination_folds(lessons: Lessons, fit: Fit) -> Iterator[tuple[NDArray, ND
         kept = np.setdiff1d(np.arange(hits.shape[0]), held)
         held = held[hits[held] @ (hits[kept].sum(0) == 0).astype(int) == 0]
         if len(held):
-            yield held, fit_experts(lessons[kept], fit.model).of_combinations(hits[held], fit.model, _scored_genes(lessons))
+            yield (
+                held,
+                fit_experts(lessons[kept], fit.model).of_combinations(hits[held], fit.model, _scored_genes(lessons)),
+            )
 
 
 def _unseen_folds(lessons: Lessons, fit: Fit, groups: NDArray, allowed: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
@@ -92,7 +103,9 @@ def _unseen_folds(lessons: Lessons, fit: Fit, groups: NDArray, allowed: NDArray)
         yield held, fit_experts(lessons[kept], fit.model).of_unseen(hits[held], network, genes)
 
 
-def _blend(folds: list[tuple[NDArray, NDArray]], lessons: Lessons, experts: Experts, signal: NDArray, default: Blend) -> Blend:
+def _blend(
+    folds: list[tuple[NDArray, NDArray]], lessons: Lessons, experts: Experts, signal: NDArray, default: Blend
+) -> Blend:
     """Stack the experts with non-negative weights (Breiman 1996), and calibrate the intervals on the same folds.
 
     The widths are the quantiles of the held-out errors over their expected size, as in conformal prediction.
@@ -104,12 +117,12 @@ def _blend(folds: list[tuple[NDArray, NDArray]], lessons: Lessons, experts: Expe
     if not free.any():
         return default
     x, y = np.concatenate([three for _, three in folds], 1)[:, free].astype(float), held.shifts[:, genes][free]
-    gram = x @ x.T
-    gram += np.diag(ridge := _PRIOR_ROWS / count * P['ridge'] * gram.diagonal() + 1e-9 * (1 + gram.max()))
-    root = np.linalg.cholesky(gram)
-    weights = optimize.nnls(root.T, np.linalg.solve(root, x @ y + ridge * default.weights))[0]
-
     noise, signal = (np.broadcast_to(part[genes], free.shape)[free] for part in (experts.noise, signal))
+    gram = x / noise @ x.T
+    gram += np.diag(ridge := _PRIOR_ROWS / count * gram.diagonal() + 1e-9 * (1 + gram.max()))
+    root = np.linalg.cholesky(gram)
+    weights = optimize.nnls(root.T, np.linalg.solve(root, x @ (y / noise) + ridge * default.weights))[0]
+
     sampling, predicted = (experts.noise[genes] / held.worth[:, None])[free], weights @ x
     parts, square = np.stack([noise, signal, predicted**2]), (y - predicted) ** 2
     expected = sampling + signal
@@ -119,4 +132,3 @@ def _blend(folds: list[tuple[NDArray, NDArray]], lessons: Lessons, experts: Expe
         error = optimize.nnls(root.T, np.linalg.solve(root, weighted @ ((square - sampling) / expected)))[0]
         expected = sampling + error @ parts
     return Blend(weights, error, np.quantile(np.sqrt(square / expected), LEVELS), count)
-P=dict(ridge=1.)

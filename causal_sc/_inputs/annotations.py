@@ -73,7 +73,9 @@ def _embeddings(table: pd.DataFrame) -> tuple[NDArray[np.object_], NDArray]:
         )
     table = table.astype(float).set_axis(np.asarray(as_text(table.index.to_series()), object)).dropna(how="all")
     if not np.isfinite(table).all(axis=None):
-        raise ValueError(f"annotations: values are missing or infinite for {examples(table.index[~np.isfinite(table).all(axis=1)])}.")
+        raise ValueError(
+            f"annotations: values are missing or infinite for {examples(table.index[~np.isfinite(table).all(axis=1)])}."
+        )
     table = table.groupby(level=0).mean()
     return np.asarray(table.index, object), _reduced((table - table.mean()).to_numpy())
 

@@ -57,7 +57,10 @@ def curvature(cells: Cells, parents: Tensor, real: Tensor) -> Tensor:
         features = (bases[:, parents[genes]] * real[genes, :, None]).transpose(0, 1).flatten(1, 2)
         both = torch.cat([x.T[genes, None], torch.ones_like(free[:, None]), features], 1) * free[:, None]
         gram = precise(both @ both.mT)
-        errors = [_residual_sum(gram[:, :end, :end]).to(x) / (free.sum(1) - end).clamp(min=1) for end in (2 + parents.shape[1], both.shape[1])]
+        errors = [
+            _residual_sum(gram[:, :end, :end]).to(x) / (free.sum(1) - end).clamp(min=1)
+            for end in (2 + parents.shape[1], both.shape[1])
+        ]
         gains.append((errors[0] / errors[1]).log() / 2)
     return torch.cat(gains)
 

@@ -58,7 +58,9 @@ def start_flow(parents: Tensor, real: Tensor, stream: torch.Generator, *, contra
     def normal(spread: float, *shape: int) -> Tensor:
         return zeros.new_empty(*shape, _BENDS + _SWITCHES).normal_(0, spread, generator=stream)
 
-    singles = torch.cat([torch.eye(parents.shape[1], count, device=zeros.device).to(zeros) for count in (_BENDS, _SWITCHES)], 1)
+    singles = torch.cat(
+        [torch.eye(parents.shape[1], count, device=zeros.device).to(zeros) for count in (_BENDS, _SWITCHES)], 1
+    )
     return Flow(
         parents=parents,
         logits=(zeros + 2).masked_fill(~real, -1e4),
@@ -128,7 +130,9 @@ def _batches(group: Tensor, stream: torch.Generator) -> Tensor:
     return order[(sizes.cumsum(0) - sizes)[drawn] + within].flatten(1)
 
 
-def _loss(flow: Flow, batch: Cells, anchor: float, price: float, rng: np.random.Generator, stream: torch.Generator) -> tuple[Tensor, Tensor]:
+def _loss(
+    flow: Flow, batch: Cells, anchor: float, price: float, rng: np.random.Generator, stream: torch.Generator
+) -> tuple[Tensor, Tensor]:
     """Give the negative log-density of the noise, and the other terms."""
     copies = len(flow.parents) // batch.free.shape[1]
     n_volumes, free = len(batch) // 4 * flow.contractive, batch.free.repeat(1, copies)
@@ -162,7 +166,10 @@ def _linear_squares(cells: Cells, held: Cells, parents: Tensor, real: Tensor, an
     squares = []
     for gene, candidates in enumerate(parents):
         columns = torch.cat([candidates[real[gene]], candidates.new_tensor([gene])])
-        x, new = (torch.nn.functional.pad(part.state[:, columns], (1, 0), value=1) * part.free[:, gene, None] for part in (cells, held))
+        x, new = (
+            torch.nn.functional.pad(part.state[:, columns], (1, 0), value=1) * part.free[:, gene, None]
+            for part in (cells, held)
+        )
         sums = x.new_zeros(len(sizes), x.shape[1]).index_add_(0, cells.group, x)
         gram = precise(x.T @ x + anchor * sums.T @ (sums / sizes.clamp(min=1)[:, None]))
         weight = torch.linalg.solve(gram[:-1, :-1] + 1e-2 * torch.ones_like(gram[0, 1:]).diag(), gram[:-1, -1]).to(x)

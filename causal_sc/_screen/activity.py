@@ -53,7 +53,9 @@ class Activities:
         """Give the squared activities whose slopes may vary: all but those that define the weights."""
         square = self.level.square()
         if data.hard:  # a mean also bends with the spread of its target
-            square = square.new_zeros(len(square) + int(data.group.max()), square.shape[1]).index_add_(0, data.group, square)[data.group]
+            square = square.new_zeros(len(square) + int(data.group.max()), square.shape[1]).index_add_(
+                0, data.group, square
+            )[data.group]
         return square * ~self._targets.defining
 
     def dominated(self, data: Experiments) -> Tensor:
@@ -70,7 +72,9 @@ class Activities:
         reach[:, data.sources] = total.where(data.tested[:, None], weights[:, data.sources]).T
         return activity, reach
 
-    def update(self, data: Experiments, weights: Tensor, chosen: Tensor, intercept: Tensor, kappa: Tensor, step: float) -> None:
+    def update(
+        self, data: Experiments, weights: Tensor, chosen: Tensor, intercept: Tensor, kappa: Tensor, step: float
+    ) -> None:
         """Take a step, given the weights' posterior means and the weights of the chosen edges."""
         shift = data.shift - data.level[:, None] * intercept
         if self._learns:

@@ -104,7 +104,9 @@ def edge_table(found: Findings, screen: Screen, moments: Moments, shifts: Shifts
     table["probability"] = probability / (1 + np.bincount(twins[0], minlength=len(table)))
     close = np.flatnonzero(rivalry > LISTED)
     edge, other = np.r_[twins[0], close], np.r_[twins[1], rival[close]]
-    alternatives = pd.DataFrame({"source": screen.sources[source[edge]], "target": target[edge], "gene": screen.sources[other]})
+    alternatives = pd.DataFrame(
+        {"source": screen.sources[source[edge]], "target": target[edge], "gene": screen.sources[other]}
+    )
     return table.iloc[np.argsort(-found.odds[at], kind="stable")], alternatives.drop_duplicates()
 
 

@@ -28,12 +28,22 @@ def contrast_shifts(sides: list[Observed], fdr: float) -> pd.DataFrame:
     first, second = (side.estimate[both] * side.scale for side in shifts)
     se = np.hypot(*(side.se[both] * side.scale for side in shifts))
     at = np.nonzero(np.abs(first - second) > 1.5 * se)
-    table = pd.DataFrame({"source": np.flatnonzero(both)[at[0]], "target": at[1], "value": first[at], "reference": second[at], "se": se[at]})
+    table = pd.DataFrame(
+        {
+            "source": np.flatnonzero(both)[at[0]],
+            "target": at[1],
+            "value": first[at],
+            "reference": second[at],
+            "se": se[at],
+        }
+    )
     table["qvalue"] = fdr_bh(chi_sf((first - second)[at] / se[at]), se.size)
     return table[table["qvalue"] <= fdr]
 
 
-def contrast_edges(sides: list[Observed], called: NDArray, allowed: NDArray, push: NDArray, differing: pd.DataFrame, fdr: float) -> pd.DataFrame:
+def contrast_edges(
+    sides: list[Observed], called: NDArray, allowed: NDArray, push: NDArray, differing: pd.DataFrame, fdr: float
+) -> pd.DataFrame:
     """Fit the same edges in both conditions, and test their weights' difference.
 
     The edges are those ``called`` in all cells together, which share half of the error rate, and those that a
@@ -64,9 +74,13 @@ def contrast_edges(sides: list[Observed], called: NDArray, allowed: NDArray, pus
         relative = (target.own_variance / target.own**2).cpu().numpy()[at[0]]
         ratio = unit[at[1]] / unit[sources[at[0]]]
         weights.append(fit.estimate.cpu().numpy()[at] * ratio)
-        variances.append(fit.variance.cpu().numpy()[at] * ratio**2 + np.where(clear[at[0]], relative, 0) * weights[-1] ** 2)
+        variances.append(
+            fit.variance.cpu().numpy()[at] * ratio**2 + np.where(clear[at[0]], relative, 0) * weights[-1] ** 2
+        )
     se = np.sqrt(sum(variances))
     family = 2.0 * np.where(called[at], called[at].sum(), tested.sum() * n_genes)
-    table = pd.DataFrame({"source": sources[at[0]], "target": at[1], "value": weights[0], "reference": weights[1], "se": se})
+    table = pd.DataFrame(
+        {"source": sources[at[0]], "target": at[1], "value": weights[0], "reference": weights[1], "se": se}
+    )
     table["qvalue"] = fdr_bh(chi_sf((weights[0] - weights[1]) / se) * family, 1)
     return table[table["qvalue"] <= fdr]

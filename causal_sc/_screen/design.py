@@ -56,7 +56,9 @@ class Screen:
 
     def subset(self, cells: NDArray) -> Screen:
         """Keep the cells at these ascending positions. Groups keep their numbers."""
-        by_cell = {name: getattr(self, name) for name in ("group", "covariates", "n_cells", "guide", "replicate", "order")}
+        by_cell = {
+            name: getattr(self, name) for name in ("group", "covariates", "n_cells", "guide", "replicate", "order")
+        }
         kept = {name: values[cells] for name, values in by_cell.items() if values is not None}
         return replace(self, matrix=self.matrix.subset(cells=cells), **kept)
 
@@ -77,4 +79,6 @@ def target_matrix(targets: Sequence[Sequence[str]], nodes: Sequence[str] | NDArr
 
 def singles(targets: NDArray, width: int) -> sparse.csr_array:
     """Give a perturbation for each of these targets alone, among ``width`` nodes."""
-    return sparse.csr_array((np.ones(len(targets), np.float32), targets, np.arange(len(targets) + 1)), (len(targets), width))
+    return sparse.csr_array(
+        (np.ones(len(targets), np.float32), targets, np.arange(len(targets) + 1)), (len(targets), width)
+    )

@@ -36,7 +36,9 @@ class Efficacy:
     worked: NDArray
 
 
-def assess(screen: Screen, moments: Moments, shifts: Shifts, precision: NDArray | None, products: Products | None) -> Efficacy:
+def assess(
+    screen: Screen, moments: Moments, shifts: Shifts, precision: NDArray | None, products: Products | None
+) -> Efficacy:
     """Test each perturbation. ``precision`` is the inverse correlation of the core among cells.
 
     A perturbation can show in its own transcript, in one other gene or in many at once. The three tests share the
@@ -70,7 +72,9 @@ def _cut_pvalues(screen: Screen, moments: Moments, products: Products) -> NDArra
     return pvalue * np.maximum(screen.hits.sum(1), 1)
 
 
-def responses(screen: Screen, moments: Moments, shifts: Shifts, precision: NDArray, worked: NDArray) -> tuple[NDArray, NDArray]:
+def responses(
+    screen: Screen, moments: Moments, shifts: Shifts, precision: NDArray, worked: NDArray
+) -> tuple[NDArray, NDArray]:
     """Give each cell's probability of having responded, and each group's share that escaped; NaN if it failed.
 
     Cells are projected on their group's clear shifts. Those that escaped lie around zero and the rest around a

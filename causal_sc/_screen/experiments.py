@@ -76,7 +76,7 @@ def experiments(
     if products is not None:
         spread = np.sqrt(products.own)
         usable = np.isin(products.group, group) & (products.n_cells > 3)
-        usable &= (spread > 1e-3 * shifts.scale[products.target])
+        usable &= spread > 1e-3 * shifts.scale[products.target]
         shift = np.vstack([shift, products.covariance[usable] / spread[usable, None] / shifts.scale])
         group, level = np.r_[group, products.group[usable]], np.r_[level, np.zeros(usable.sum())]
     targeted = screen.hits[group].toarray()

@@ -56,7 +56,8 @@ def _compared(screen: Screen, moments: Moments, shifts: Shifts, guides: Means, r
             "n_cells": guides.sizes[rows],
             "own_shift": own.multiply(shift * shifts.scale).sum(1) / np.where(own.sum(1) > 0, own.sum(1), np.nan),
             "efficacy": efficacy,
-            "agreement": (shift * siblings * either).sum(1) / np.sqrt(np.where((lengths > 0) & ~alone, lengths, np.nan)),
+            "agreement": (shift * siblings * either).sum(1)
+            / np.sqrt(np.where((lengths > 0) & ~alone, lengths, np.nan)),
             "n_private": (private > critical_z(0.05 / screen.n_genes)).sum(1) * ~alone,
             "pvalue": np.where(alone, np.nan, np.minimum(chi_sf(private.max(1)) * screen.n_genes, 1)),
             "qvalue": np.nan,
@@ -71,7 +72,9 @@ def by_part(
 
     A part's shift is positive where it agrees with the whole.
     """
-    member = sparse.csr_array((np.ones(len(parts.group)), (parts.group, np.arange(len(parts.group)))), (len(moments.sizes), len(parts.group)))
+    member = sparse.csr_array(
+        (np.ones(len(parts.group)), (parts.group, np.arange(len(parts.group)))), (len(moments.sizes), len(parts.group))
+    )
     which, rows = member[group].nonzero()
     shift, variance = shifts.of_parts(parts, rows, gene[which], moments.sizes)
     return which, shift * np.sign(shifts.estimate[group, gene])[which], variance

@@ -68,5 +68,7 @@ def _tested(shifts: Shifts, model: Model, group: int, singles: list[int]) -> lis
     pvalue = special.chdtrc(np.linalg.matrix_rank(gram), score @ np.linalg.pinv(covariance) @ score)
     ratio, se = 1 + score.sum() / max(gram.sum(), 1e-12), np.sqrt(covariance.sum()) / max(gram.sum(), 1e-12)
     # Where the two profiles are alike, the split between them is shrunk to their common ratio.
-    split = np.linalg.solve(gram + (OUTLIER + GUIDE_SPREAD * gram.diagonal().min()) * np.eye(2), score - (ratio - 1) * gram.sum(1))
+    split = np.linalg.solve(
+        gram + (OUTLIER + GUIDE_SPREAD * gram.diagonal().min()) * np.eye(2), score - (ratio - 1) * gram.sum(1)
+    )
     return [*np.where(x.any(1), ratio + split, np.nan), ratio, se, pvalue]

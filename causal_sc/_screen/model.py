@@ -49,7 +49,9 @@ class Model:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> Model:
         """Read the stored form."""
-        return cls(**{**arrays, "hard": bool(arrays["hard"]), "lowest": float(arrays["lowest"]), "flow": dict(arrays["flow"])})
+        return cls(
+            **{**arrays, "hard": bool(arrays["hard"]), "lowest": float(arrays["lowest"]), "flow": dict(arrays["flow"])}
+        )
 
     @property
     def n_genes(self) -> int:
@@ -75,7 +77,9 @@ class Model:
             needed.data[entries] = np.linalg.solve(self.total[np.ix_(targets, targets)].T, push[targets])
         return needed @ self.total
 
-    def linear_shifts(self, hits: sparse.csr_array, strength: float | None = None, genes: NDArray | None = None) -> NDArray:
+    def linear_shifts(
+        self, hits: sparse.csr_array, strength: float | None = None, genes: NDArray | None = None
+    ) -> NDArray:
         """Give the mean shift of these genes, by default all, under the linear mechanism."""
         genes, (push, own) = np.arange(self.n_genes) if genes is None else genes, self.doses(strength)
         weights = sparse.csc_array(self.weights)
@@ -106,7 +110,9 @@ class Model:
         from causal_sc._nodags.flow import Flow
 
         flow, members = Flow.from_arrays(self.flow), self.flow["genes"]
-        extra = {name: torch.from_numpy(np.array(self.flow[name])) for name in ("states", "limits") if name in self.flow}
+        extra = {
+            name: torch.from_numpy(np.array(self.flow[name])) for name in ("states", "limits") if name in self.flow
+        }
         push, own = (part[members] for part in self.doses(strength))
         if flow.contractive:
             draws = np.random.default_rng(0).standard_normal((max(_FLOW_VALUES // len(members), 64), len(members)))
@@ -115,7 +121,9 @@ class Model:
         else:
             states = extra["states"]
             noise = states - flow(states, flow.likely_mask())[0]
-        forced = torch.from_numpy(push + self.spread[members] * (states - states.mean(0)).numpy()).to(states) + states.mean(0)
+        forced = torch.from_numpy(push + self.spread[members] * (states - states.mean(0)).numpy()).to(
+            states
+        ) + states.mean(0)
         limits = (extra["limits"][0].minimum(forced), extra["limits"][1].maximum(forced)) if "limits" in extra else None
         shift = np.zeros(hits.shape, np.float32)
         for row, hit in enumerate(map(torch.from_numpy, hits)):
@@ -125,7 +133,10 @@ class Model:
 
     def noise(self, n_cells: int, rng: np.random.Generator) -> NDArray:
         """Draw Gaussian deviations of cells from their mean, with the correlations of the core."""
-        core, draws = np.minimum(self.sources[: self.loadings.shape[1]], self.n_genes - 1), rng.standard_normal((n_cells, self.n_genes))
+        core, draws = (
+            np.minimum(self.sources[: self.loadings.shape[1]], self.n_genes - 1),
+            rng.standard_normal((n_cells, self.n_genes)),
+        )
         draws[:, core] *= np.sqrt(np.maximum(1 - np.square(self.loadings).sum(0), 0))
         draws[:, core] += rng.standard_normal((n_cells, len(self.loadings))) @ self.loadings
         return draws
@@ -145,7 +156,9 @@ def settling(inner: sparse.csr_array) -> sparse.csr_matrix:
         growth.append(np.sqrt(np.bincount(component, vector**2)) + 1e-12)
         vector /= growth[-1][component]
     shrink = np.minimum(MAX_GAIN / np.exp(np.log(growth[60:]).mean(0)), 1)
-    return sparse.csr_matrix((edges.data * np.where(looped, shrink[component[edges.row]], 1), edges.coords), inner.shape)
+    return sparse.csr_matrix(
+        (edges.data * np.where(looped, shrink[component[edges.row]], 1), edges.coords), inner.shape
+    )
 
 
 def typical(values: NDArray, known: NDArray, level: NDArray, default: float) -> NDArray:

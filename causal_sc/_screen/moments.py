@@ -62,7 +62,9 @@ class Products:
 class GroupSums:
     """Weighted sums of rows by group. A block holds few of the groups, so only a running total stores them all."""
 
-    def __init__(self, x: NDArray, group: NDArray, n_groups: int, weights: NDArray, rows: NDArray | None = None) -> None:
+    def __init__(
+        self, x: NDArray, group: NDArray, n_groups: int, weights: NDArray, rows: NDArray | None = None
+    ) -> None:
         self._present, code = np.unique(group, return_inverse=True)
         rows = np.arange(len(x)) if rows is None else rows
         member = sparse.csr_array((weights.astype(x.dtype), (code, rows)), (len(self._present), len(x)))

@@ -32,8 +32,9 @@ if TYPE_CHECKING:
     from .experiments import Experiments
 
 MAX_ROUNDS = 60
-TOLERANCE = 0.005  # the change in a round of the edges' probabilities, over their sum
+TOLERANCE = 0.01  # the change in a round of the edges' probabilities, over their sum
 LEAST_KAPPA = 0.25  # a smaller direct effect beside a path fits the same shifts as a bend in the path
+_ALTERNATING = 0.1  # an edge whose last probability is this far from its running mean is given that mean
 _FLAT_SLAB = 10.0
 
 
@@ -123,12 +124,12 @@ def fit_network(data: Experiments, allowed: Tensor, cells: Covariation | None) -
         fit = state.regressions(odds + bonus, eligible, slab)
         change, weight = prior.refine(fit.estimate, fit.variance)
         # Late steps shrink as 1 / n, which averages over networks that would otherwise alternate.
-        step, now = min(0.5, 4 / since) if since else 1.0, fit.odds.sigmoid() * eligible
+        step, now = min(0.5, 3 / since) if since else 1.0, fit.odds.sigmoid() * eligible
         moved, size = torch.stack([(now - probability).abs().sum(), now.sum()]).tolist()
         changes.append(step * moved / max(size, 1))
         sizes.append(size)
         since += 1
-        if not hidden_read and changes[-1] < 10 * TOLERANCE:
+        if not hidden_read and changes[-1] < 5 * TOLERANCE:
             hidden_read = True
             if completed := with_unmeasured(state.data, targets, fit.estimate * fit.chosen):
                 state.seen = replace(state.seen, shift=state.seen.shift + completed.shift - state.data.shift)
@@ -143,7 +144,8 @@ def fit_network(data: Experiments, allowed: Tensor, cells: Covariation | None) -
         state.update(fit, now * weight, step, cells)
         if trusted and cells is not None:
             prior.links = cells.links_beside(state.weights[: len(core), core])
-    fit = replace(fit, odds=fit.odds.where(allowed, NEVER))
+    mean = probability.lerp(now, step)
+    fit = replace(fit, odds=fit.odds.where((now - mean).abs() < _ALTERNATING, mean.logit(1e-6)).where(allowed, NEVER))
     attention = prior.log_odds(hubs=False).sigmoid() * allowed * tested
     return Network(
         state.data, targets, fit, eligible, weight, attention, float(slab), state.activities.push, float(state.kappa),

@@ -44,7 +44,12 @@ class EdgePrior:
     def __init__(self, data: Experiments, allowed: Tensor, links: Links | None) -> None:
         self.links = links or Links(*data.shift.new_zeros(2, 0, 0))
         size = len(self.links.z)
-        self.allowed, self._tested, self._core, self._columns = allowed, data.tested[:, None], slice(size), data.sources[:size]
+        self.allowed, self._tested, self._core, self._columns = (
+            allowed,
+            data.tested[:, None],
+            slice(size),
+            data.sources[:size],
+        )
         known = self._block(allowed & self._tested)
         self._pairs = (known | known.T).nonzero(as_tuple=True)
         self._options = (allowed & self._tested).sum()
@@ -90,12 +95,16 @@ class EdgePrior:
         narrow = (self._width * centre).square() + 1e-8
         pull, information = wide / spread, (1 / spread - 1 / self.tau**2).clamp(min=0)
         near = centre + narrow * (pull - information * centre) / (1 + information * narrow)
-        ratio = pull * near - (information * near**2 + (near - centre) ** 2 / narrow + (information * narrow).log1p()) / 2
+        ratio = (
+            pull * near - (information * near**2 + (near - centre) ** 2 / narrow + (information * narrow).log1p()) / 2
+        )
         share = self._share.where(self._tested[self._core], 1.0)
         ratio = ratio - (pull * wide + (spread / self.tau**2).log()) / 2 + share.log()
         linked, mixed = self.links.z > SUGGESTIVE, torch.logaddexp(ratio, (1 - share).log())
         mean = wide.lerp(near, (ratio - mixed).exp().where(linked, 0))
-        return self._in_place(mixed.where(linked, 0), torch.zeros_like(estimate)), self._in_place(mean, estimate.clone())
+        return self._in_place(mixed.where(linked, 0), torch.zeros_like(estimate)), self._in_place(
+            mean, estimate.clone()
+        )
 
     def learn(self, factor: Tensor, probability: Tensor, estimate: Tensor, variance: Tensor, own_z: Tensor) -> None:
         """Take an EM step from each edge's log Bayes factor, probability and posterior under the wide slab.

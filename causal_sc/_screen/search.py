@@ -27,9 +27,6 @@ class Selection:
     variance: Tensor
     odds: Tensor  # log-odds that it is included
     stand_in: Tensor  # [.., i, k]: the probability that k belongs in the place of the chosen i
-    gains: list[float]  # in log posterior, by step
-    sizes: list[int]  # the number chosen, by step
-    converged: bool
 
 
 @dataclass(frozen=True)
@@ -45,16 +42,15 @@ def select(gram: Tensor, cross: Tensor, prior: Tensor, start: Tensor) -> Selecti
     size = gram.shape[1]
     gram = gram + torch.eye(size, dtype=gram.dtype, device=gram.device)
     chosen, moving = start.clone(), torch.arange(len(gram), device=gram.device)
-    gains, sizes = list[float](), list[int]()
-    while len(moving) and len(gains) < MAX_STEPS:
+    for _ in range(MAX_STEPS):
         now = chosen[moving]
         moves = _moves(gram[moving], cross[moving], prior[moving], now)
         gain, best = (moves.swap.diagonal_scatter(moves.odds.where(~now, -moves.odds), 0, 1, 2)).flatten(1).max(1)
         better = gain > 1e-6
         moving, best, now = moving[better], best[better, None], now[better]
         chosen[moving] = now ^ torch.zeros_like(now).scatter_(1, torch.cat([best // size, best % size], 1), True)
-        gains.append(float(gain[better].sum()))
-        sizes.append(int(chosen.sum()))
+        if not len(moving):
+            break
 
     moves = _moves(gram, cross, prior, chosen)
     # A swap competes with i only as far as it gains more than its removal and its addition would separately.
@@ -63,7 +59,7 @@ def select(gram: Tensor, cross: Tensor, prior: Tensor, start: Tensor) -> Selecti
     odds = moves.odds.where(~chosen, -torch.logaddexp(-moves.odds, rivals.sum(2).log()))
     stand_in = rivals * odds.sigmoid()[:, :, None]
     odds = odds.where(chosen, torch.logaddexp(odds, stand_in.sum(1).clamp(max=0.5).logit()))
-    return Selection(chosen, moves.weight, moves.variance, odds, stand_in, gains, sizes, not len(moving))
+    return Selection(chosen, moves.weight, moves.variance, odds, stand_in)
 
 
 def _moves(gram: Tensor, cross: Tensor, prior: Tensor, chosen: Tensor) -> _Moves:

@@ -99,7 +99,9 @@ def estimate_shifts(screen: Screen, moments: Moments) -> Shifts:
     origin = means[0] if present[0] else np.median(means[present], 0)
     if moments.by_replicate is not None and screen.n_cells is None:
         variance *= _between_replicates(moments.by_replicate, scale, variance * sizes[:, None])
-    origin, origin_variance = (origin, variance[0].copy()) if present[0] else robust_centre(means, variance, free, origin)
+    origin, origin_variance = (
+        (origin, variance[0].copy()) if present[0] else robust_centre(means, variance, free, origin)
+    )
     free[0] = False
     estimate = (means - origin) * present[:, None]
     baseline = screen.centre + origin * scale

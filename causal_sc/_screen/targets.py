@@ -35,7 +35,11 @@ class Targets:
 def read_targets(data: Experiments) -> Targets:
     """Find each source's own shift and profile."""
     variance = data.variance + data.level[:, None] * data.baseline_variance
-    seen, noise, worth = data.shift[:, data.sources], variance[:, data.sources], 1 / data.variance[:, : data.n_genes].mean(1)
+    seen, noise, worth = (
+        data.shift[:, data.sources],
+        variance[:, data.sources],
+        1 / data.variance[:, : data.n_genes].mean(1),
+    )
     alone = data.hits & (data.hits.sum(1, keepdim=True) == 1)
     usable = alone | (data.hits & ~alone.any(0))
     information = usable * worth[:, None] * (seen.square() + 1e-6 if data.hard else 1)
@@ -49,12 +53,12 @@ def read_targets(data: Experiments) -> Targets:
     sign = ((seen * defining).sum(0).sign() if data.hard else push.sign()) * data.tested
     profile = sign[:, None] * data.shift[row] * data.free[row]
     z = profile / variance[row].sqrt()
-    alike, size = _alike(profile * (z.abs() > OUTLIER), data.sources)
+    alike, sizes = _alike(profile, z, data.free[row], data.sources)
     # Where each of two such perturbations also moves the other's transcript as its own does, the two regulators rise
     # and fall as one. The shifts cannot say which is the parent of the profile, and the stronger stands for both.
     mimics = z[:, data.sources] > OUTLIER
     twins = (alike & mimics & mimics.T & (not data.hard)).fill_diagonal_(True)
-    leader = (twins * (size + 1)).argmax(1)
+    leader = (twins * (sizes.T + 1e-6) / (sizes + 1e-6)).argmax(1)
     leader = leader[leader[leader]]
     weight = worth[row].sqrt()[:, None]
     pooled = torch.zeros_like(z).index_add_(0, leader, z * weight)
@@ -74,9 +78,21 @@ def _first_push(own: Tensor, variance: Tensor, tested: Tensor) -> tuple[Tensor, 
     return own.where(clear, typical), clear
 
 
-def _alike(profile: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
-    """Compare the profiles on all genes but the two targets. Also give their sizes."""
-    profile, at_sources = profile[:, (profile != 0).any(0)], profile[:, sources]
-    moved, size = (profile != 0).to(profile), profile.square().sum(1)
-    norms = (size[:, None] - at_sources.square()).clamp(min=0)
-    return (profile @ profile.T > PHENOCOPY * (norms * norms.T).sqrt()) & (moved @ moved.T >= MIN_PROFILE), size
+def _alike(profile: Tensor, z: Tensor, free: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
+    """Compare each two profiles on the genes that either moves, but for the two targets.
+
+    Also gives the squared length of the row's profile on those genes, less that of its noise.
+    """
+    moved = z.abs() > OUTLIER
+    rows = (moved.sum(1) >= MIN_PROFILE).nonzero()[:, 0]
+    square = profile[rows].square() * (1 - 1 / z[rows].square().clamp(min=1e-6)) * free[rows]
+    profile, moved = profile[rows], moved[rows].to(profile)
+    clear, own = profile * moved, sources[rows]
+    products = clear @ profile.T + (profile - clear) @ clear.T
+    lengths = (square * moved).sum(1, keepdim=True) - (square * moved)[:, own] + (square * (1 - moved)) @ moved.T
+    alike, sizes = z.new_zeros(len(z), len(z), dtype=torch.bool), z.new_zeros(len(z), len(z))
+    sizes[rows[:, None], rows] = lengths = lengths.clamp(min=0)
+    alike[rows[:, None], rows] = (products > PHENOCOPY * (lengths * lengths.T).sqrt()) & (
+        moved @ moved.T >= MIN_PROFILE
+    )
+    return alike, sizes

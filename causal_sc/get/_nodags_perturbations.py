@@ -63,9 +63,13 @@ def shifts(
         position = {frozenset(targets): row for row, targets in enumerate(hits.tolil().rows)}
         wanted = [frozenset(targets) for targets in target_matrix(named, nodes).tolil().rows]
         if absent := [targets for targets, mask in zip(named, wanted, strict=True) if mask not in position]:
-            raise ValueError(f"{'+'.join(absent[0]) or 'control'!r} is not a perturbation of this screen. See tl.nodags_predict.")
+            raise ValueError(
+                f"{'+'.join(absent[0]) or 'control'!r} is not a perturbation of this screen. See tl.nodags_predict."
+            )
         rows = np.array([position[mask] for mask in wanted], int)
-    row, gene = np.nonzero((found["qvalue"][rows] <= (np.inf if uncalled else result["params"]["fdr"])) & genes.isin(adata.var_names))
+    row, gene = np.nonzero(
+        (found["qvalue"][rows] <= (np.inf if uncalled else result["params"]["fdr"])) & genes.isin(adata.var_names)
+    )
     row = rows[row]
     table = pd.DataFrame(
         {

@@ -16,8 +16,8 @@ from ._geass_cells import geass_cells
 from ._geass_pairs import geass_distances, geass_response, geass_samples, geass_senders
 from ._geass_programmes import geass_programmes
 from ._geass_time import geass_time
-from ._nodags import nodags, nodags_heatmap
-from ._nodags_checks import nodags_efficacy, nodags_evaluation, nodags_prediction, nodags_training
+from ._nodags import nodags, nodags_heatmap, nodags_shifts
+from ._nodags_checks import nodags_calibration, nodags_efficacy, nodags_evaluation, nodags_prediction, nodags_training
 
 __all__ = [
     "geass",
@@ -33,9 +33,11 @@ __all__ = [
     "geass_time",
     "geass_training",
     "nodags",
+    "nodags_calibration",
     "nodags_efficacy",
     "nodags_evaluation",
     "nodags_heatmap",
     "nodags_prediction",
+    "nodags_shifts",
     "nodags_training",
 ]

@@ -63,7 +63,7 @@ def draw_edge_matrix(ax: Axes | None, edges: pd.DataFrame, *, n_genes: int, titl
     else:
         (rows, sources), (columns, targets) = pd.factorize(shown["source"]), pd.factorize(shown["target"])
         matrix = sparse.csr_array((shown["weight"].to_numpy(), (rows, columns)))
-        down, across = _clustered(matrix), _clustered(matrix.T)
+        down, across = clustered(matrix), clustered(matrix.T)
         table = pd.DataFrame(matrix[down][:, across].toarray(), sources[down], targets[across])
         ax = draw_heatmap(ax, table, "effect", calls=True)
         pitch = (np.array(room(ax)) / table.shape[::-1]).min()
@@ -75,7 +75,7 @@ def draw_edge_matrix(ax: Axes | None, edges: pd.DataFrame, *, n_genes: int, titl
     return ax
 
 
-def _clustered(matrix: sparse.sparray) -> NDArray[np.intp]:
+def clustered(matrix: sparse.sparray) -> NDArray[np.intp]:
     """Order rows so that those with like entries are neighbours."""
     from scipy.cluster import hierarchy
     from scipy.spatial.distance import squareform

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 EDGES_PER_GENE = 1.5  # beyond this, a drawing turns into a hairball
 MAX_GENES = 150
+DOUBTFUL = 0.9  # the probability under which an edge looks paler
 PLAIN = "#F2F2F2"
 # Legend text, then colour, arrow style and the legend's stand-in for the head.
 KINDS = {
@@ -49,7 +50,7 @@ KINDS = {
 
 def around(adata: AnnData, edges: pd.DataFrame, gene: str) -> pd.DataFrame:
     """Keep the edges of a gene, followed by those among its neighbours."""
-    if gene not in adata.var_names:
+    if gene not in adata.var_names and gene not in genes_of(edges):
         raise KeyError(f"No gene {gene!r} in adata.var_names; found {examples(adata.var_names)}.")
     own = (edges["source"] == gene) | (edges["target"] == gene)
     near = genes_of(edges[own])
@@ -81,7 +82,7 @@ def draw_network(
     """Draw the first of the ``edges`` (source, target, weight, kind, loop), then ``lone`` genes if room is left.
 
     ``loop`` is the legend text of an edge to be marked, or empty. ``groups`` maps a legend text to a colour and the
-    genes that take it.
+    genes that take it. An edge is drawn as solidly as its ``probability``, if there is such a column.
     """
     from matplotlib.colors import to_hex, to_rgb
     from matplotlib.font_manager import FontProperties
@@ -117,6 +118,9 @@ def draw_network(
         if (shown["kind"] == kind).any()
     }
     entries |= {name: Line2D([], [], color=LOOP, linewidth=6) for name in shown["loop"].unique() if name}
+    opacity = shown["probability"].clip(0.2, 1) if "probability" in shown else [None] * len(shown)
+    if "probability" in shown and shown["probability"].min() < DOUBTFUL:
+        entries["paler: less probable"] = Line2D([], [], color=NEUTRAL, alpha=0.4)
     fills: dict[str, str] = {}
     for name, (colour, members) in groups.items():
         if (inside := genes.isin(members)).any():
@@ -136,13 +140,14 @@ def draw_network(
         ax.add_artist(box).set_in_layout(False)
     lines = font / SMALL * (0.6 + 1.4 * np.sqrt(shown["weight"].abs() / shown["weight"].abs().max()))
     both_ways = set(map(tuple, links[:, ::-1]))
-    for (a, b), kind, in_loop, line in zip(links, shown["kind"], shown["loop"] != "", lines, strict=True):
+    marks = zip(links, shown["kind"], shown["loop"] != "", lines, opacity, strict=True)
+    for (a, b), kind, in_loop, line, alpha in marks:
         colour, style, head = KINDS[kind]
         bow = min(0.3, 18 / np.linalg.norm((xy[a] - xy[b]) * space)) * ((a, b) in both_ways)
         arrow = FancyArrowPatch(
             xy[a], xy[b], patchA=boxes[a], patchB=boxes[b], shrinkA=1, shrinkB=3.5, zorder=2 - in_loop,
             arrowstyle=style, connectionstyle=f"arc3,rad={bow}", mutation_scale=1.2 * font, clip_on=False,
-            color=colour, linewidth=line, linestyle="-" if head else (0, (2.5, 1.5)),
+            color=colour, alpha=alpha, linewidth=line, linestyle="-" if head else (0, (2.5, 1.5)),
             path_effects=[Stroke(linewidth=line + font / 2, foreground=LOOP), Normal()] if in_loop else [],
         )  # fmt: skip
         ax.add_artist(arrow).set_in_layout(False)

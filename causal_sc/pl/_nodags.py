@@ -6,17 +6,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from causal_sc import get
 from causal_sc._results import stored
 
-from ._canvas import ROLES, finish
-from ._heatmap import draw_edge_matrix
+from ._canvas import ROLES, canvas, count, describe, finish, require_positive, say
+from ._heatmap import clustered, draw_edge_matrix, draw_heatmap
 from ._network import around, draw_network
 
 if TYPE_CHECKING:
     from anndata import AnnData
     from matplotlib.axes import Axes
+
+N_EACH = 4
 
 
 def nodags(
@@ -31,7 +34,8 @@ def nodags(
 ) -> Axes:
     """Draw the called edges as a signed network, with the best feedback loops marked in yellow.
 
-    A line's width follows the size of the effect. The title says how many edges were left out.
+    Perturbed genes are coloured, and genes that were only read out are grey. A line's width follows the size of the
+    effect, and it is paler the less probable its source. The title says how many edges were left out.
 
     Parameters
     ----------
@@ -46,9 +50,18 @@ def nodags(
     key, ax, show
         See :mod:`causal_sc.pl`.
     """
-    stored(adata, key, "nodags")
+    nodes = get.graph(adata, key).nodes
     edges = get.edges(adata, key)
-    order = edges.index if gene is None else around(adata, edges, gene).index
+    groups = {
+        "perturbed": (
+            ROLES["source"],
+            [name for name, node in nodes.items() if node["perturbed"] and node["measured"]],
+        ),
+        "perturbed, not measured": (ROLES["sink"], [name for name, node in nodes.items() if not node["measured"]]),
+    }
+    # Every source gets its best edges in before a hub gets all of its own.
+    turn = edges.groupby("source").cumcount()
+    order = (turn // N_EACH).sort_values(kind="stable").index if gene is None else around(adata, edges, gene).index
     loops = [genes for genes in get.loops(adata, key)["genes"] if gene is None or gene in genes]
     marked = _that_fit(loops[: max(n_loops, 0)], n_genes)
     links = [link for genes in marked for link in zip(genes, [*genes[1:], genes[0]], strict=True)]
@@ -63,7 +76,7 @@ def nodags(
         n_genes=n_genes,
         title=gene or "NODAGS-Flow",
         noun="edge",
-        groups={} if gene is None else {gene: (ROLES["source and sink"], [gene])},
+        groups=groups if gene is None else groups | {gene: (ROLES["source and sink"], [gene])},
     )
     return finish(drawn, ax, show)
 
@@ -92,4 +105,40 @@ def nodags_heatmap(
     stored(adata, key, "nodags")
     edges = get.edges(adata, key).assign(directed=True)
     drawn = draw_edge_matrix(ax, edges, n_genes=n_genes, title="NODAGS-Flow", noun="edge", target="target")
+    return finish(drawn, ax, show)
+
+
+def nodags_shifts(
+    adata: AnnData,
+    *,
+    n_perturbations: int = 40,
+    n_genes: int = 60,
+    key: str = "nodags",
+    ax: Axes | None = None,
+    show: bool | None = None,
+) -> Axes:
+    """Draw the observed shifts of :func:`~causal_sc.get.shifts` as a heat map, with both sides clustered.
+
+    Parameters
+    ----------
+    adata
+        Holds a result of :func:`~causal_sc.tl.nodags`.
+    n_perturbations, n_genes
+        The most to draw; those of the best shifts come first. Every shift among them is drawn, significant or not.
+    key, ax, show
+        See :mod:`causal_sc.pl`.
+    """
+    require_positive(n_perturbations=n_perturbations, n_genes=n_genes)
+    found = get.shifts(adata, key)
+    rows, genes = found["perturbation"].unique()[:n_perturbations], found["gene"].unique()[:n_genes]
+    if found.empty:
+        say(drawn := canvas(ax), "No shift was found.")
+        return finish(drawn, ax, show)
+    result = stored(adata, key, "nodags")
+    shifts = result["shifts"]
+    table = pd.DataFrame(shifts["shift"], list(shifts["perturbations"]), list(result["genes"])).loc[rows, genes]
+    matrix = sparse.csr_array(table.to_numpy())
+    drawn = draw_heatmap(ax, table.iloc[clustered(matrix), clustered(matrix.T)], "shift")
+    shown = int((found["perturbation"].isin(rows) & found["gene"].isin(genes)).sum())
+    describe(drawn, f"Observed: {count(shown, len(found), 'significant shift')}", "gene", "perturbation")
     return finish(drawn, ax, show)

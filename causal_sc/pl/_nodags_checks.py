@@ -6,6 +6,7 @@ import textwrap
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from scipy import special
 
 from causal_sc import get
 from causal_sc._inputs.slots import examples
@@ -20,6 +21,7 @@ from ._canvas import (
     UP,
     canvas,
     colour_bar,
+    count,
     describe,
     draw_training,
     finish,
@@ -40,9 +42,12 @@ if TYPE_CHECKING:
 
 MAX_DOTS = 20_000
 N_NAMED = 6
+LEAST_QVALUE = 1e-100
 METRICS = {
     "shift_rmse": "error of the mean shift (lower is better)",
     "shift_r": "correlation with the mean shift (higher is better)",
+    "excess": "squared error beyond sampling noise (lower is better)",
+    "top_r": "correlation on the most changed genes (higher is better)",
     "nll": "I-NLL (lower is better)",
     "imputation_mae": "I-MAE: imputation, not prediction (lower is better)",
 }
@@ -56,9 +61,10 @@ def _evaluation(adata: AnnData, key: str) -> Mapping[str, Any]:
 
 
 def nodags_efficacy(adata: AnnData, *, key: str = "nodags", ax: Axes | None = None, show: bool | None = None) -> Axes:
-    """Rank the perturbations by their effect, from :func:`~causal_sc.get.efficacy`, and mark those that worked.
+    """Rank the perturbations by the evidence that they worked, from :func:`~causal_sc.get.efficacy`.
 
-    Above stands the shift of each target's own transcript, where it is measured. It can be small for a knock-out
+    A bar is ``-log10`` of the q-value, on a scale that is logarithmic beyond 1, so all that worked stand above the
+    line. Above stands the shift of each target's own transcript, where it is measured. It can be small for a knock-out
     that works. Where the names would overlap, every few are given.
 
     Parameters
@@ -70,7 +76,8 @@ def nodags_efficacy(adata: AnnData, *, key: str = "nodags", ax: Axes | None = No
     """
     from matplotlib.patches import Patch
 
-    table = get.efficacy(adata, key).sort_values("effect", ascending=False, ignore_index=True)
+    table = get.efficacy(adata, key).sort_values(["qvalue", "effect"], ascending=[True, False], ignore_index=True)
+    height = -np.log10(table["qvalue"].clip(lower=LEAST_QVALUE))
     drawn = canvas(ax, float(np.clip(2.6 + 0.13 * len(table), 4.8, 11)), 3.8)
     drawn.set_xlim(-0.7, len(table) - 0.3)
     own, width = strip(drawn, 50), np.clip(0.6 * room(drawn)[0] / max(len(table), 1), 0.5, 14)
@@ -78,15 +85,47 @@ def nodags_efficacy(adata: AnnData, *, key: str = "nodags", ax: Axes | None = No
     for name, colour, rows in (("worked", ROLES["sink"], table["worked"]), ("no effect seen", FAINT, ~table["worked"])):
         if rows.any():
             own.vlines(table.index[rows], 0, table["own_shift"][rows].fillna(0), colour, linewidth=width)
-            drawn.vlines(table.index[rows], 0, table["effect"][rows], colour, linewidth=width)
+            drawn.vlines(table.index[rows], 0, height[rows], colour, linewidth=width)
             bars[name] = Patch(color=colour)
     if (unmeasured := table.index[table["own_shift"].isna()]).size:
         bars["not measured"] = own.scatter(unmeasured, np.zeros(len(unmeasured)), 10, NEUTRAL, marker="x", lw=0.7)
-    drawn.set_ylim(bottom=0)
+    bars["q = 0.05"] = drawn.axhline(-np.log10(0.05), color=NEUTRAL, linestyle="--", linewidth=0.7)
+    drawn.set_yscale("symlog", linthresh=1, linscale=0.4)
+    drawn.set_ylim(0, 1.2 * max(height.max(), 2))
     name_ticks(drawn, "x", table["perturbation"])
     legend(drawn, bars)
-    describe(drawn, y="effect (s.d.)")
+    describe(drawn, y="-log10 q")
     describe(own, f"{table['worked'].sum():,} of {len(table):,} perturbations worked", y="own shift")
+    return finish(drawn, ax, show)
+
+
+def nodags_calibration(
+    adata: AnnData, *, key: str = "nodags", ax: Axes | None = None, show: bool | None = None
+) -> Axes:
+    """Draw the QQ plot of the shifts of control guides. They follow the diagonal if the p-values are calibrated.
+
+    The band holds each of the ordered p-values 95% of the time, if the tests are independent.
+
+    Parameters
+    ----------
+    adata
+        Holds a result of :func:`~causal_sc.tl.nodags_calibrate`.
+    key, ax, show
+        See :mod:`causal_sc.pl`.
+    """
+    result = stored(adata, key, "nodags")
+    if "calibration" not in result:
+        raise KeyError(f"adata.uns[{key!r}] holds no calibration. Run tl.nodags_calibrate first.")
+    found, drawn = result["calibration"], canvas(ax, 4, 4)
+    ranks, table = np.asarray(found["ranks"]), found["table"]
+    band = (-np.log10(special.betaincinv(ranks, found["n_tests"] + 1 - ranks, side)) for side in (0.025, 0.975))
+    drawn.fill_between(found["expected"], *band, color=FAINT, alpha=0.5, linewidth=0)
+    drawn.axline((0, 0), slope=1, color=NEUTRAL, linewidth=0.8)
+    drawn.scatter(found["expected"], found["observed"], 8, UP, linewidths=0)
+    false = (
+        f"{count(*[table['n_shifts'].sum()] * 2, 'false shift')}, {count(*[table['n_edges'].sum()] * 2, 'false edge')}"
+    )
+    describe(drawn, f"{len(table):,} controls as targets: {false}", "expected -log10 p", "observed -log10 p")
     return finish(drawn, ax, show)
 
 
@@ -152,7 +191,7 @@ def nodags_prediction(
 
 def nodags_evaluation(
     adata: AnnData,
-    metric: Literal["shift_rmse", "shift_r", "nll", "imputation_mae"] = "shift_rmse",
+    metric: Literal["shift_rmse", "excess", "shift_r", "top_r", "nll", "imputation_mae"] = "shift_rmse",
     *,
     key: str = "nodags",
     ax: Axes | None = None,
@@ -172,8 +211,11 @@ def nodags_evaluation(
     if metric not in METRICS:
         raise ValueError(f"metric must be one of {examples(METRICS)}; found {metric!r}.")
     evaluation = _evaluation(adata, key)
-    scores = evaluation["table"][metric].dropna()
+    scores = evaluation["table"].reindex(columns=[metric])[metric].dropna()
     methods, drawn = scores.drop("noise floor", errors="ignore"), canvas(ax, 6, 3)
+    if methods.empty:
+        say(drawn, f"No method has the score {metric!r} here.")
+        return finish(drawn, ax, show)
     colours = [UP if name == "nodags" else FAINT for name in methods.index]
     bars = drawn.barh(range(len(methods)), methods, 0.7, color=colours)
     drawn.bar_label(bars, fmt="%.4g", fontsize=SMALL, padding=3)
@@ -213,7 +255,10 @@ def nodags_training(
         raise ValueError(f"stage must be 'linear' or 'neural'; found {stage!r}.")
     trace, drawn = stored(adata, key, "nodags")["training"], canvas(ax, 5)
     if (stage or trace["mechanism"]) == "linear":
-        traces = {"loss": trace["loss"], "edges": trace["n_edges"]}
+        traces = {
+            "loss" if "kappa" not in trace else "change in probabilities": trace["loss"],
+            "edges": trace["n_edges"],
+        }
         draw_training(drawn, "NODAGS-Flow", trace["converged"], "round", traces)
     elif len(trace["flow_loss"]) == 0:
         say(drawn, "No neural mechanism was trained in this fit.")

@@ -22,7 +22,12 @@ if TYPE_CHECKING:
 
 
 def nodags_calibrate(
-    adata: AnnData, *, plot: bool = True, key: str = "nodags", device: str = "auto", rng: int | np.random.Generator | None = 0
+    adata: AnnData,
+    *,
+    plot: bool = True,
+    key: str = "nodags",
+    device: str = "auto",
+    rng: int | np.random.Generator | None = 0,
 ) -> pd.DataFrame:
     """Check the error rates on this screen, by treating its control guides as targets, and draw the QQ plot.
 
@@ -63,7 +68,11 @@ def nodags_calibrate(
     (reading, settings), stream = read_again(adata, result), np.random.default_rng(rng)
     sets, are_guides = control_sets(reading.screen, stream)
     table, z = pose_as_targets(reading.screen, sets, settings, result["params"]["fdr"], stream, pick_device(device))
-    names = reading.guides if are_guides and reading.guides is not None else [f"random {k + 1}" for k in range(sets.max() + 1)]
+    names = (
+        reading.guides
+        if are_guides and reading.guides is not None
+        else [f"random {k + 1}" for k in range(sets.max() + 1)]
+    )
     table.insert(0, "guide", np.asarray(names, object)[table.pop("set")])
     ranks = np.unique(np.geomspace(1, len(z), 400).astype(int))
     quantiles = {
@@ -121,8 +130,14 @@ def nodags_contrast(
 
     (reading, settings), where, fdr = read_again(adata, result), pick_device(device), result["params"]["fdr"]
     screen, condition = reading.screen, np.asarray(as_text(values), object)[reading.cells]
-    ordered = values.cat.categories.to_series() if isinstance(values.dtype, pd.CategoricalDtype) else values.dropna().sort_values()
-    levels = [level for level in pd.unique(np.asarray(as_text(ordered), object)) if level in set(condition) - {"", "nan"}]
+    ordered = (
+        values.cat.categories.to_series()
+        if isinstance(values.dtype, pd.CategoricalDtype)
+        else values.dropna().sort_values()
+    )
+    levels = [
+        level for level in pd.unique(np.asarray(as_text(ordered), object)) if level in set(condition) - {"", "nan"}
+    ]
     base = levels[0] if reference is None and len(levels) == 2 else as_text(pd.Series([reference]))[0]
     if len(levels) < 2 or base not in levels:
         raise ValueError(
@@ -144,7 +159,9 @@ def nodags_contrast(
     called = sparse.coo_array((np.ones(len(edges), bool), ends), model["weights"].shape).toarray()
     called = as_now(called, result, reading)
     push = np.r_[model["push"] * model["scale"], -1][nodes.get_indexer(reading.nodes[screen.sources])]
-    sides = {level: observe(screen.subset(cells), replace(settings, n_factors=0), where) for level, cells in members.items()}
+    sides = {
+        level: observe(screen.subset(cells), replace(settings, n_factors=0), where) for level, cells in members.items()
+    }
     tables = []
     for level in (level for level in levels if level != base):
         shifts = contrast_shifts([sides[level], sides[base]], fdr)

@@ -162,12 +162,24 @@ def nodags_design(
         edges = edges[(edges["target"] == effect) | ((edges["source"] == effect) & (edges["target"] == cause))]
     edges = edges[edges["target"].isin(result["genes"])]
     source, target = nodes.get_indexer(edges["source"]), nodes.get_indexer(edges["target"])
-    usual = np.median(result["shifts"]["se"], 0) if "shifts" in result else model.scale[: model.n_genes] / sizes.median() ** 0.5
-    z = edges["weight"] * (model.push * model.scale)[source] / usual[target] * np.sqrt((n_cells or sizes.median()) / sizes.median())
+    usual = (
+        np.median(result["shifts"]["se"], 0)
+        if "shifts" in result
+        else model.scale[: model.n_genes] / sizes.median() ** 0.5
+    )
+    z = (
+        edges["weight"]
+        * (model.push * model.scale)[source]
+        / usual[target]
+        * np.sqrt((n_cells or sizes.median()) / sizes.median())
+    )
     probability = edges["probability"].where(edges["called"], edges["probability"].clip(upper=0.5))
     edges = edges.assign(information=information(probability.to_numpy(), z.to_numpy()), tested=model.tested[source])
     by_source = edges[edges["information"] > 0.01].sort_values("information", ascending=False).groupby("source")
     table = by_source.agg(
-        information=("information", "sum"), n_edges=("target", "size"), target=("target", "first"), tested=("tested", "first")
+        information=("information", "sum"),
+        n_edges=("target", "size"),
+        target=("target", "first"),
+        tested=("tested", "first"),
     )
     return table.rename_axis("perturbation").sort_values("information", ascending=False).head(n_top).reset_index()

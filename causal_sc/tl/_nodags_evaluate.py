@@ -115,7 +115,8 @@ def nodags_evaluate(
     groups = np.concatenate([held for held, _ in folds])
     scores = {name: pd.DataFrame(np.concatenate([fold.scores[name] for fold in scored])) for name in scored[0].scores}
     observed, predicted, noise, covered = (
-        np.concatenate([getattr(fold, name) for fold in scored]) for name in ("observed", "predicted", "noise", "covered")
+        np.concatenate([getattr(fold, name) for fold in scored])
+        for name in ("observed", "predicted", "noise", "covered")
     )
     errors = scores.pop("error")
     table = pd.DataFrame({"shift_rmse": np.sqrt(errors.mean()), "excess": errors.mean() - noise.mean()})

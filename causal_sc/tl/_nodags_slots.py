@@ -78,7 +78,9 @@ def _edges(fit: Fit, fdr: float) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def _named(table: pd.DataFrame, nodes: NDArray) -> pd.DataFrame:
-    return storable(table.assign(**{name: nodes[table[name]] for name in ("source", "target", "gene") if name in table}))
+    return storable(
+        table.assign(**{name: nodes[table[name]] for name in ("source", "target", "gene") if name in table})
+    )
 
 
 def _scores(fit: Fit, reading: Reading, n_vars: int) -> NDArray | sparse.csr_matrix:
@@ -145,7 +147,10 @@ def _guides(fit: Fit, reading: Reading) -> pd.DataFrame:
 
 def _interactions(fit: Fit, reading: Reading, fdr: float) -> pd.DataFrame:
     table = interaction_table(reading.screen, fit.observed.shifts, fit.model)
-    kind, stronger = kinds(table, fdr), table["first"].where(table["kept_first"] > table["kept_second"], table["second"])
+    kind, stronger = (
+        kinds(table, fdr),
+        table["first"].where(table["kept_first"] > table["kept_second"], table["second"]),
+    )
     # The label lists its targets by name, and the nodes put those that are not measured last.
     swapped = reading.nodes[table["first"]] > reading.nodes[table["second"]]
     table.loc[swapped, ["kept_first", "kept_second"]] = table.loc[swapped, ["kept_second", "kept_first"]].to_numpy()

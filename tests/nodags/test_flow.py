@@ -1,15 +1,9 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
-from scipy import sparse
 
 from causal_sc._nodags import logdet
 from causal_sc._nodags.flow import LIPSCHITZ, Flow
-from causal_sc._nodags.model import Model
-from causal_sc._nodags.states import draw_cells
-from causal_sc._nodags.train import start_flow
 from causal_sc._runtime import torch_stream
 
 
@@ -18,22 +12,7 @@ def random_flow(seed, device, size=6, gain=1.0):
     parents = (np.arange(size)[:, None] + [1, 2, size - 1]) % size
     shapes = [(size, 3), (size, 3), (size, 3, 4), (size, 4), (size, 4), size, size, size]
     parts = [torch.tensor(gain * rng.normal(size=shape), dtype=torch.float32, device=device) for shape in shapes]
-    return Flow(torch.tensor(parents, device=device), *parts)
-
-
-def linear_model(weights, **changes):
-    zeros = np.zeros(len(weights))
-    model = Model(
-        hard=False, centre=zeros, scale=zeros + 1, baseline=zeros, weights=sparse.csr_matrix(weights),
-        intrinsic=zeros + 0.3, measurement=zeros + 0.2, loadings=np.linspace(-0.5, 0.5, len(weights))[None],
-        push=zeros - 1, offset=zeros + 0.25, escape=zeros + 0.25, spread=zeros + 0.5, flow={},
-    )  # fmt: skip
-    return replace(model, **changes)
-
-
-def as_flow(model, device):
-    odds = torch.tensor(np.where(model.weights.toarray() != 0, 9.0, -9.0), dtype=torch.float32, device=device)
-    return start_flow(model, odds, 0 * odds, torch_stream(np.random.default_rng(0), device))
+    return Flow(torch.tensor(parents, device=device), *parts, n_switches=2 * (seed % 2 == 0))
 
 
 def normal(rng, device, *shape):
@@ -80,7 +59,7 @@ def test_flow_contracts_and_settles_under_any_mask(seed, device):
     scale = flow.log_preconditioner.exp()
     assert (jacobians(flow, x, mask).abs() @ scale / scale).max() <= LIPSCHITZ + 1e-4
     free = torch.tensor([True, True, False, True, True, True], device=device)
-    settled = flow.solve(x, free, mask)
+    settled, mask = flow.solve(x, free, x), flow.likely_mask()
     torch.testing.assert_close(settled, free * flow(settled, mask)[0] + x, atol=2e-3, rtol=1e-3)
     torch.testing.assert_close(settled[:, 2], x[:, 2])
 
@@ -93,38 +72,3 @@ def test_masks_are_binary_with_the_learned_probability_and_pass_gradients(device
     torch.testing.assert_close(masks, masks.round())
     torch.testing.assert_close(masks.mean(0), flow.logits.sigmoid(), atol=0.04, rtol=0)
     assert (torch.autograd.grad(masks.sum(), flow.logits)[0] > 0).all()
-
-
-def test_preconditioner_holds_an_acyclic_network_that_does_not_contract(device):
-    weights = np.diag([3.0, -2.5, 2.0], 1)
-    flow, x = as_flow(linear_model(weights), device), normal(np.random.default_rng(0), device, 5, 4)
-    np.testing.assert_allclose(flow(x, flow.likely_mask())[0].cpu(), x.cpu().numpy() @ weights, atol=1e-5)
-
-
-@pytest.mark.parametrize("hard", [False, True])
-def test_linear_shifts_are_the_fixed_point_and_the_mean_of_samples(hard, weights, hits, device):
-    model = linear_model(weights, hard=hard, **({"offset": np.zeros(5), "escape": np.zeros(5)} if hard else {}))
-    settled = np.zeros(hits.shape)
-    for _ in range(200):
-        settled = np.where(hits, -1, settled @ weights) if hard else settled @ weights - hits
-    expected = settled + hits * model.offset
-    np.testing.assert_allclose(model.shifts(hits), expected, atol=1e-8)
-    np.testing.assert_allclose(
-        model.sample(hits[-1], 20_000, None, np.random.default_rng(0)).mean(0), expected[-1], atol=0.04
-    )
-    neural = replace(model, flow=as_flow(model, device).to_arrays())
-    np.testing.assert_allclose(neural.shifts(hits), expected, atol=0.01)
-
-
-def test_samples_have_the_models_covariance(weights):
-    model = linear_model(weights)
-    cells = model.sample(np.zeros(5, bool), 30_000, None, np.random.default_rng(0))
-    np.testing.assert_allclose(np.cov(cells.T), model.covariance, atol=0.03)
-
-
-def test_posterior_states_leave_the_intrinsic_noise(weights, device):
-    model, rng, hit = linear_model(weights, escape=np.zeros(5)), np.random.default_rng(0), np.eye(5, dtype=bool)[1]
-    x = model.sample(hit, 30_000, None, rng)
-    cells = draw_cells(model, x, np.tile(hit, (len(x), 1)), np.ones(len(x)), rng, device)
-    noise = cells.state.cpu().numpy() @ (np.eye(5) - weights) - cells.inputs.cpu().numpy()
-    np.testing.assert_allclose(noise.T @ noise / len(x), np.diag(model.intrinsic), atol=0.015)

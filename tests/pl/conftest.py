@@ -7,6 +7,7 @@ from scipy import sparse
 
 import causal_sc as csc
 from causal_sc._results import header
+from causal_sc._results.screens import empty_table
 
 
 @pytest.fixture(autouse=True)
@@ -34,6 +35,9 @@ def result():
         adata.var["geass_gate"], adata.var["geass_module"] = np.linspace(1, 0, len(names)), 0
         for method in ("geass", "nodags"):
             adata.uns[method] = {**header(method), "params": {}, "graph": {"kind": kind}, "edges": edges}
+        tested = {"tested": names.isin(called["source"])}
+        adata.uns["nodags"] |= {"genes": names.to_numpy(), "unmeasured_targets": [], "model": tested}
+        adata.uns["nodags"]["alternatives"] = empty_table("alternatives")
         return adata
 
     return make
@@ -73,5 +77,6 @@ def screen():
     adata.var_names = adata.var_names.map(awkward)
     adata.obs["perturbation"] = adata.obs["perturbation"].cat.rename_categories(awkward)
     csc.tl.nodags(adata, covariates="batch", mechanism="linear")
-    csc.tl.nodags_evaluate(adata)
+    csc.tl.nodags_evaluate(adata, n_folds=2)
+    csc.tl.nodags_calibrate(adata, plot=False)
     return adata

@@ -48,7 +48,8 @@ def empty():
     csc.tl.geass(tissue, covariates="cell_type", sample_key="sample", fdr=1e-6, stages="moments")
     screen = csc.datasets.screen(n_genes=6, degree=0, n_loops=0, failed=1, n_cells_per_perturbation=50)
     csc.tl.nodags(screen, covariates="batch", fdr=1e-6, mechanism="linear")
-    csc.tl.nodags_evaluate(screen)
+    csc.tl.nodags_evaluate(screen, n_folds=2)
+    csc.tl.nodags_calibrate(screen, plot=False)
     assert csc.get.edges(tissue, "geass").empty
     assert csc.get.edges(screen, "nodags").empty
     return {"geass": tissue, "nodags": screen}

@@ -10,12 +10,13 @@ from causal_sc.pl import _nodags_checks
 from causal_sc.pl._canvas import FAINT, UP
 
 
-def test_efficacy_gives_each_perturbation_its_effect_own_shift_and_verdict(screen):
+def test_efficacy_gives_each_perturbation_its_evidence_own_shift_and_verdict(screen):
     ax, table = pl.nodags_efficacy(screen, show=False), get.efficacy(screen).set_index("perturbation")
     table = table.loc[[label.get_text() for label in ax.get_xticklabels()]]
     (above,) = ax.child_axes
-    assert table["effect"].is_monotonic_decreasing
-    for axes, column in ((ax, "effect"), (above, "own_shift")):
+    table["height"] = -np.log10(table["qvalue"].clip(lower=1e-100))
+    assert table["height"][table["worked"]].min() > table["height"][~table["worked"]].max()
+    for axes, column in ((ax, "height"), (above, "own_shift")):
         bars = [
             (*top, to_hex(lines.get_color()[0])) for lines in axes.collections[:2] for _, top in lines.get_segments()
         ]

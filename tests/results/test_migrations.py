@@ -56,11 +56,27 @@ def test_every_table_and_plot_of_tissue_works():
         plt.close(ax.figure)
 
 
-def test_a_screen_predicts_as_before_and_can_be_evaluated():
+def test_a_screen_predicts_as_before_and_can_be_evaluated(tmp_path):
     adata = read("screen")
     predicted = csc.tl.nodags_predict(adata, ["+".join(adata.var_names[:2])])
     np.testing.assert_allclose(predicted, adata.uns["expected"]["predicted"], atol=1e-4)
-    csc.tl.nodags_evaluate(adata)
+    assert csc.get.shifts(adata).empty
+    assert csc.get.guides(adata).empty
+    assert csc.get.interactions(adata).empty
+    assert csc.get.graph(adata).number_of_edges() == len(csc.get.edges(adata, "nodags"))
+    assert len(csc.get.loops(adata)) * len(csc.get.effects(adata)) * len(csc.tl.nodags_design(adata)) > 0
+    assert len(csc.tl.nodags_rank(adata, down="GENE3", max_targets=2)) > 0
+    assert csc.tl.nodags_predict(adata, "GENE1", n_cells=5).shape == (5, 6)
+    csc.tl.nodags_evaluate(adata, n_folds=2)
+    csc.tl.nodags_calibrate(adata, plot=False)
+    for name in (name for name in csc.pl.__all__ if name.startswith("nodags")):
+        ax = getattr(csc.pl, name)(adata, show=False)
+        assert ax.has_data() or ax.texts
+        plt.close(ax.figure)
+    with ad.settings.override(allow_write_nullable_strings=True):
+        adata.write_h5ad(tmp_path / "again.h5ad")
+    again = csc.tl.nodags_predict(ad.read_h5ad(tmp_path / "again.h5ad"), predicted.index)
+    np.testing.assert_allclose(again, predicted, atol=1e-6)
     csc.tl.nodags(adata, covariates="batch")
     assert "evaluation" not in adata.uns["nodags"]
 

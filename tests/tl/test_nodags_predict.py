@@ -36,9 +36,9 @@ def test_unseen_and_combined_perturbations(whole, fitted):
 
 
 def test_strength_scales_and_reverses_the_shift(fitted):
-    down, up = (csc.tl.nodags_predict(fitted, "gene01", strength=strength) for strength in (-1, 2))
-    pd.testing.assert_frame_equal(up, -2 * down)
-    assert down.iloc[0, 0] == pytest.approx(-1, abs=0.3)
+    down, up = (csc.tl.nodags_predict(fitted, "gene01", strength=strength) for strength in (-0.2, 0.4))
+    np.testing.assert_allclose(up, -2 * down, atol=1e-5)
+    assert down.iloc[0, 0] == pytest.approx(-0.2, abs=0.01)
     assert not csc.tl.nodags_predict(fitted, "control").to_numpy().any()
 
 
@@ -63,6 +63,7 @@ def test_rank_agrees_with_prediction(fitted):
     [({"perturbations": "GENE99"}, "not in the model"), ({"perturbations": []}, "empty"),
      ({"perturbations": "GENE16", "strength": -1}, "not measured"),
      ({"perturbations": "GENE01", "strength": np.nan}, "finite"),
+     ({"perturbations": "GENE01", "interval": 90}, "between 0 and 1"),
      ({"perturbations": "GENE01", "n_cells": 10**9}, "the limit is")],
 )  # fmt: skip
 def test_bad_requests(fitted, call, message):
@@ -89,3 +90,41 @@ def test_a_neural_fit_with_every_option_survives_a_file(write, read, tmp_path):
     predicted = csc.tl.nodags_predict(again[:0, ::-1], ["drug 1/2", "GENE2+GENE3"])
     np.testing.assert_array_equal(predicted[expected.columns], expected)
     assert csc.tl.nodags_rank(again, up="GENE4").equals(csc.tl.nodags_rank(adata, up="ENSG3"))
+
+
+def test_every_prediction_says_what_it_rests_on(fitted, caplog):
+    labels = ["control", "GENE01", "GENE01+GENE02", "GENE03"]
+    table = csc.tl.nodags_predict(fitted, labels, interval=0.9)
+    basis = table.groupby("perturbation")["basis"].first()[labels].tolist()
+    assert basis == ["control", "observed", "targets observed apart", "untested: co-variation"]
+    assert "'GENE03'" in caplog.text
+    np.testing.assert_array_equal(table["shift"], csc.tl.nodags_predict(fitted, labels).to_numpy().ravel())
+    assert ((table["low"] < table["shift"]) & (table["shift"] < table["high"])).all()
+    se = table.groupby("perturbation")["se"].mean()
+    assert se["GENE03"] > se["GENE01"]
+
+
+def test_an_observed_perturbation_is_denoised():
+    adata = csc.datasets.screen(n_genes=25, n_cells_per_perturbation=1200, n_controls=4000)
+    few = np.arange(adata.n_obs) % 10 == 0
+    part, truth = csc.tl.nodags(adata[few], copy=True), observed(adata[~few])
+    errors = [
+        np.square(guess - truth).mean(axis=None) for guess in (csc.tl.nodags_predict(part, truth.index), observed(part))
+    ]
+    assert errors[0] < 0.6 * errors[1]
+
+
+def test_rank_finds_the_pair_that_moves_two_separate_genes(fitted):
+    edges = csc.get.edges(fitted, "nodags").query("weight > 0").drop_duplicates("source").drop_duplicates("target")
+    goal = list(edges["target"][:2])
+    ranked = csc.tl.nodags_rank(fitted, down=goal, max_targets=2)
+    best = ranked.iloc[0]
+    assert "+" in best["perturbation"]
+    assert best["score"] > csc.tl.nodags_rank(fitted, down=goal)["score"][0] + best["se"] > 0
+
+
+def test_effects_put_tested_sources_first(fitted):
+    effects = csc.get.effects(fitted)
+    assert effects["tested"].is_monotonic_decreasing
+    assert set(effects["source"][~effects["tested"]]) <= set(UNSEEN)
+    assert not effects["tested"].all()

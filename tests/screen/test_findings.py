@@ -1,0 +1,268 @@
+"""Screens that are built by hand, each with one thing that real screens do."""
+
+import anndata as ad
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+
+import causal_sc as csc
+from causal_sc.cli import main
+from causal_sc.tl import _nodags_inputs
+
+READOUTS = [f"R{k}X" for k in range(12)]
+
+
+def built(labels, n_cells, genes, respond, seed=0):
+    """Give unit noise plus ``respond(hit, obs)``, in which ``hit(name)`` marks the cells that target it."""
+    obs = pd.DataFrame({"perturbation": np.repeat(["control", *labels], n_cells)})
+    obs = obs.assign(part=np.arange(len(obs)) % 3).set_axis(obs.index.astype(str))
+    x = pd.DataFrame(np.random.default_rng(seed).normal(size=(len(obs), len(genes))), obs.index, genes)
+    for gene, shift in respond(lambda name: obs["perturbation"].str.contains(name).to_numpy(), obs).items():
+        x[gene] += shift
+    return ad.AnnData(x, obs)
+
+
+def arrows(adata):
+    edges = csc.get.edges(adata, "nodags")
+    return set(zip(edges["source"], edges["target"], strict=True))
+
+
+def test_two_regulators_that_cannot_be_told_apart_are_reported_together():
+    def respond(hit, _):
+        off = 1.0 * hit("REC") + 1.0 * hit("JAK") + 1.4 * hit("STAT")
+        return dict.fromkeys(READOUTS[:6], -off) | {"JAK": -off, "STAT": -1.3 * off}
+
+    adata = csc.tl.nodags(built(["REC", "JAK", "STAT"], 400, ["JAK", "STAT", *READOUTS], respond), copy=True)
+    programme = csc.get.edges(adata, "nodags").query("target in @READOUTS")
+    assert sorted(programme["target"]) == sorted(READOUTS[:6])
+    assert (programme[["source", "alternatives"]] == ["STAT", "JAK"]).all(axis=None)
+    assert programme["probability"].max() <= 0.5
+    assert ("REC", "STAT") in arrows(adata)
+
+
+def test_a_target_that_is_not_measured_has_edges_and_closes_a_loop():
+    def respond(hit, _):
+        hidden = -1.0 * hit("TF") - 0.6 * hit("KIN")
+        own = dict.fromkeys(READOUTS[5:9], -1.0 * hit("KIN") - 0.3 * hit("TF"))
+        return dict.fromkeys(READOUTS[:5], hidden) | own | {"KIN": -2.0 * hit("KIN") - 0.6 * hit("TF")}
+
+    adata = csc.tl.nodags(built(["TF", "KIN"], 1000, ["KIN", *READOUTS], respond), copy=True)
+    expected = {("TF", gene) for gene in [*READOUTS[:5], "KIN"]} | {("KIN", gene) for gene in [*READOUTS[5:9], "TF"]}
+    assert arrows(adata) == expected
+    assert csc.get.loops(adata)["genes"].tolist() == [("KIN", "TF")]
+    assert csc.get.edges(adata, "nodags").query("source == 'TF' and target == 'R0X'")["weight"].item() == pytest.approx(
+        1, abs=0.15
+    )
+
+
+def test_genes_outside_the_core_get_their_parents_from_it(monkeypatch):
+    monkeypatch.setattr(_nodags_inputs, "CORE_GENES", 3)
+    adata = built(
+        ["AA", "BB"], 500, ["AA", "BB", *READOUTS],
+        lambda hit, _: {"AA": -2.0 * hit("AA"), "BB": -2.0 * hit("BB") - hit("AA")} | dict.fromkeys(READOUTS[:4], hit("BB") + 0.5 * hit("AA")),
+    )  # fmt: skip
+    csc.tl.nodags(adata)
+    assert len(adata.uns["nodags"]["model"]["sources"]) == 3
+    assert arrows(adata) == {("AA", "BB")} | {("BB", gene) for gene in READOUTS[:4]}
+    means = adata.to_df().groupby(adata.obs["perturbation"]).mean()
+    shifts = csc.get.shifts(adata, uncalled=True).pivot(index="perturbation", columns="gene", values="shift")
+    np.testing.assert_allclose(shifts[means.columns], means[:2] - means.loc["control"], atol=1e-5)
+    edges = csc.get.edges(adata, "nodags")
+    np.testing.assert_allclose(
+        edges["shift"], [shifts.at[pair] for pair in zip(edges["source"], edges["target"], strict=True)], atol=1e-5
+    )
+
+
+def in_one_part(hit, obs):
+    return {"AA": -2.0 * hit("AA"), "R0X": -1.0 * hit("AA"), "R1X": 2.0 * hit("AA") * (obs["part"] == 0)}
+
+
+def test_an_effect_of_one_guide_is_no_edge():
+    adata = built(["AA"], 900, ["AA", *READOUTS], in_one_part)
+    assert ("AA", "R1X") in arrows(csc.tl.nodags(adata, copy=True))
+    adata.obs["guide"] = adata.obs["perturbation"] + "_" + (adata.obs["part"] + 1).astype(str)
+    for options in ({"guide_key": "guide"}, {"perturbation_key": "guide"}):
+        csc.tl.nodags(adata, **options)
+        assert arrows(adata) == {("AA", "R0X")}
+        assert csc.get.edges(adata, "nodags", uncalled=True).query("target == 'R1X'")["evidence"].iloc[0] == "one guide"
+    guides = csc.get.guides(adata).set_index("guide")
+    assert guides["n_private"].to_dict() == {"AA_1": 1, "AA_2": 0, "AA_3": 0}
+    assert guides.loc["AA_1", "qvalue"] < 1e-6
+    np.testing.assert_allclose(guides["own_shift"], -2, atol=0.2)
+
+
+def test_an_effect_in_one_replicate_is_no_edge():
+    adata = built(["AA", "BB", "CC", "DD"], 900, ["AA", *READOUTS], in_one_part)
+    csc.tl.nodags(adata, replicate_key="part")
+    (edge,) = csc.get.edges(adata, "nodags").itertuples()
+    assert (edge.target, edge.replicates) == ("R0X", 1)
+    assert edge.low < 0.5 < edge.high < edge.low + 0.2
+
+
+def test_calibration_passes_clean_controls_and_exposes_a_bad_guide():
+    adata = built(["AA"], 900, ["AA", *READOUTS], in_one_part)
+    adata.obs["guide"] = adata.obs["perturbation"] + (np.arange(adata.n_obs) % 6).astype(str)
+    csc.tl.nodags(adata, guide_key="guide")
+    assert not csc.tl.nodags_calibrate(adata, plot=False)[["worked", "n_shifts", "n_edges"]].any(axis=None)
+    adata.X[(adata.obs["guide"] == "control2").to_numpy(), 5] += 0.7
+    table = csc.tl.nodags_calibrate(adata, plot=False).set_index("guide")
+    assert table.loc["control2", "n_edges"] == 1
+    assert adata.uns["nodags"]["calibration"]["observed"][0] > 6
+
+
+def test_more_cells_do_not_turn_a_bent_path_into_an_edge():
+    adata = csc.datasets.screen(n_genes=10, n_cells_per_perturbation=15_000, n_controls=15_000, n_factors=1)
+    csc.tl.nodags(adata, covariates="batch")
+    np.testing.assert_array_equal(np.sign(adata.varp["nodags"].toarray()), np.sign(adata.varp["truth"].toarray()))
+    assert adata.uns["nodags"]["training"]["converged"]
+
+
+def test_one_cell_less_changes_no_edge():
+    adata = csc.datasets.screen(n_genes=20, n_targets=12, n_unmeasured=2)
+    assert arrows(csc.tl.nodags(adata, copy=True)) == arrows(csc.tl.nodags(adata[1:], copy=True))
+
+
+def test_the_flow_removes_an_edge_that_a_switch_imitates():
+    """Either of two genes switches OUT on, so only the loss of their common activator moves it."""
+    rng, label = np.random.default_rng(0), np.repeat(["control", "TOP", "LEFT", "RIGHT"], 1000)
+    top = (rng.random(4000) < 0.7) & (label != "TOP")
+    left, right = (top & (rng.random(4000) < 0.85) & (label != name) for name in ("LEFT", "RIGHT"))
+    x = 2.0 * np.column_stack([top, left, right, left | right]) + 0.2 * rng.normal(size=(4000, 4))
+    adata = ad.AnnData(pd.DataFrame(x, np.arange(4000).astype(str), ["TOP", "LEFT", "RIGHT", "OUT"]))
+    adata.obs["perturbation"] = label
+    assert ("TOP", "OUT") in arrows(csc.tl.nodags(adata, mechanism="linear", copy=True))
+    csc.tl.nodags(adata)
+    assert arrows(adata) == {("TOP", "LEFT"), ("TOP", "RIGHT"), ("LEFT", "OUT"), ("RIGHT", "OUT")}
+    shift = csc.tl.nodags_predict(adata, ["LEFT", "RIGHT", "LEFT+RIGHT"])["OUT"]
+    assert shift.iloc[2] < 2 * shift.iloc[:2].sum() < 0
+
+
+def test_pseudobulk_rows_count_by_their_cells():
+    rng, genes = np.random.default_rng(0), [f"G{k}X" for k in range(60)]
+    sizes = np.r_[2000, np.tile([20, 2000], 30)]
+    x = rng.normal(size=(61, 60)) / np.sqrt(sizes)[:, None] - 2 * np.eye(61, 60, -1)
+    x[2, 10] += 0.5
+    adata = ad.AnnData(x, var=pd.DataFrame(index=genes))
+    adata.obs["perturbation"], adata.obs["n"] = ["control", *genes], sizes
+    csc.tl.nodags(adata, n_cells_key="n")
+    assert arrows(adata) == {("G1X", "G10X")}
+
+
+def test_interactions_are_named_and_pairs_in_one_pathway_plateau():
+    def respond(hit, _):
+        shared, masked = -1.0 * (hit("AA") | hit("BB")), 1.0 * (hit("CC") & ~hit("DD"))
+        own = {name: -2.0 * hit(name) for name in ("AA", "BB", "CC", "DD")}
+        return (
+            own
+            | dict.fromkeys(READOUTS[:4], shared)
+            | dict.fromkeys(READOUTS[4:8], masked * (1 + hit("BB")))
+            | dict.fromkeys(READOUTS[8:], -1.0 * hit("DD"))
+        )
+
+    labels = ["AA", "BB", "CC", "DD", "AA+BB", "AA+CC", "BB+CC", "CC+DD"]
+    adata = csc.tl.nodags(built(labels, 500, ["AA", "BB", "CC", "DD", *READOUTS], respond), copy=True)
+    table = csc.get.interactions(adata).set_index("perturbation")
+    assert table["kind"].to_dict() == {
+        "AA+BB": "buffering",
+        "AA+CC": "none seen",
+        "BB+CC": "synergy",
+        "CC+DD": "epistasis",
+    }
+    assert table.loc["CC+DD", "dominant"] == "DD"
+    alone = csc.tl.nodags(adata[~adata.obs["perturbation"].str.contains("+", regex=False)], copy=True)
+    predicted = csc.tl.nodags_predict(alone, ["AA+BB", "AA+CC"])
+    np.testing.assert_allclose(predicted[READOUTS[:4]], -1, atol=0.2)
+    np.testing.assert_allclose(predicted.loc["AA+CC", READOUTS[4:8]], 1, atol=0.2)
+
+
+def test_no_prediction_falls_below_zero_expression():
+    adata = csc.tl.nodags(csc.datasets.screen(n_genes=8), copy=True)
+    floor = -adata.to_df()[adata.obs["perturbation"] == "control"].mean()
+    for strength in (None, -20):
+        predicted = csc.tl.nodags_predict(adata, "+".join(adata.var_names), strength=strength)
+        assert (predicted >= floor - 1e-4).all(axis=None)
+
+
+def test_a_new_target_borrows_from_its_gene_set():
+    sets = {"one": [f"A{k}X" for k in range(8)], "two": [f"B{k}X" for k in range(8)]}
+
+    def respond(hit, _):
+        return dict.fromkeys(READOUTS[:6], 1.0 * hit("^A")) | dict.fromkeys(READOUTS[6:], -1.0 * hit("^B"))
+
+    adata = built([*sets["one"][1:], *sets["two"]], 100, ["A1X", "B0X", *READOUTS], respond)
+    csc.tl.nodags(adata, annotations=sets)
+    np.testing.assert_allclose(csc.tl.nodags_predict(adata, "A0X")[READOUTS].iloc[0], [1] * 6 + [0] * 6, atol=0.3)
+    embeddings = pd.DataFrame([[1, 0]] * 8 + [[0, 1]] * 8, [*sets["one"], *sets["two"]])
+    csc.tl.nodags(adata, annotations=embeddings)
+    np.testing.assert_allclose(csc.tl.nodags_predict(adata, "a0x")[READOUTS].iloc[0], [1] * 6 + [0] * 6, atol=0.3)
+
+
+def test_a_contrast_finds_the_edge_that_differs_and_not_a_weaker_guide():
+    def respond(hit, obs):
+        treated = obs["part"] == 0
+        first, second = -2.0 * hit("AA"), -2.0 * hit("BB") * (1 - 0.5 * treated)
+        return {
+            "AA": first,
+            "BB": second,
+            "R0X": 0.5 * first * treated,
+            "R1X": 0.5 * first,
+            "R2X": 0.5 * second,
+            "R3X": 3.0 * treated,
+        }
+
+    adata = built(["AA", "BB"], 1500, ["AA", "BB", *READOUTS], respond)
+    adata.obs["arm"] = np.where(adata.obs["part"] == 0, "treated", "plain")
+    csc.tl.nodags(adata, covariates="arm")
+    table = csc.tl.nodags_contrast(adata, "arm")
+    (edge,) = table.query("claim == 'edge'").itertuples()
+    assert (edge.condition, edge.source, edge.target) == ("treated", "AA", "R0X")
+    assert edge.difference == pytest.approx(0.5, abs=0.1)
+    assert set(table.query("claim == 'shift'")["target"]) == {"R0X", "BB", "R2X"}
+    adata.obs["half"] = np.random.default_rng(0).integers(2, size=adata.n_obs)
+    assert csc.tl.nodags_contrast(adata, "half").empty
+    with pytest.raises(ValueError, match="reference"):
+        csc.tl.nodags_contrast(adata, "part")
+
+
+def test_the_chosen_experiments_reveal_more_edges_than_others_would():
+    adata = csc.datasets.screen(n_genes=30, n_cells_per_perturbation=300)
+    truth = pd.Series(adata.varp["truth"].getnnz(1), adata.var_names)[::2]
+    part = csc.tl.nodags(adata[~adata.obs["perturbation"].isin(truth.index)], covariates="batch", copy=True)
+    chosen = csc.tl.nodags_design(part).query("not tested")["perturbation"][:4]
+    assert truth[chosen].mean() > 1.3 * truth.mean()
+    doubt = csc.get.edges(part, "nodags", uncalled=True).query("source in @chosen").iloc[0]
+    assert doubt["source"] in set(csc.tl.nodags_design(part, (doubt["source"], doubt["target"]))["perturbation"])
+
+
+def test_graphml_keeps_awkward_names_as_text(tmp_path):
+    name = '<b a="1">&=R'
+    adata = built(
+        ["AA", "TF"],
+        300,
+        ["AA", name, *READOUTS],
+        lambda hit, _: {"AA": -2.0 * hit("AA"), name: hit("AA") + 1.0 * hit("TF")},
+    )
+    with ad.settings.override(allow_write_nullable_strings=True):
+        adata.write_h5ad(tmp_path / "in.h5ad")
+    assert (
+        main(
+            [
+                "nodags",
+                str(tmp_path / "in.h5ad"),
+                "-o",
+                str(tmp_path / "out.h5ad"),
+                "--graphml",
+                str(tmp_path / "net.graphml"),
+            ]
+        )
+        == 0
+    )
+    graph = nx.read_graphml(tmp_path / "net.graphml")
+    assert set(graph.edges) == {("AA", name), ("TF", name)}
+    assert graph.edges["AA", name]["interaction"] == "lowers"
+    assert [(graph.nodes[node]["perturbed"], graph.nodes[node]["measured"]) for node in ("AA", "TF", name)] == [
+        (True, True),
+        (True, False),
+        (False, True),
+    ]

@@ -1,0 +1,73 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from scipy import integrate, sparse, stats
+
+from causal_sc._forecast.process import _variances
+from causal_sc._matrix import Matrix
+from causal_sc._screen.design import Screen
+from causal_sc._screen.model import MAX_GAIN, settling
+from causal_sc._screen.moments import gather_moments
+from causal_sc._screen.planning import information
+from causal_sc._screen.search import select
+from causal_sc._screen.shifts import estimate_shifts
+
+
+def test_moments_and_shifts_match_least_squares(device):
+    rng, group = np.random.default_rng(0), np.arange(3000) % 3
+    covariate = (rng.normal(size=(3000, 1)) + 0.3 * group[:, None]).astype(np.float32)
+    x = rng.normal(size=(3000, 4)) + covariate * [1, -2, 0, 3] + group[:, None] * [0.5, 0, 1, 0]
+    hits = sparse.csr_array(np.eye(3, 4, -1, dtype=bool))
+    screen = Screen(Matrix(x), x.mean(0), np.arange(4), group, hits, covariate - covariate.mean())
+    moments = gather_moments(screen, device)
+    shifts, design = estimate_shifts(screen, moments), np.column_stack([np.eye(3)[group], covariate])
+    fitted = np.linalg.lstsq(design, x)[0]
+    residual = x - design @ fitted
+    np.testing.assert_allclose(shifts.estimate * shifts.scale, fitted[:3] - fitted[0], atol=2e-3)
+    np.testing.assert_allclose(moments.scatter, residual.T @ residual, atol=0.5)
+    np.testing.assert_allclose((shifts.se * shifts.scale)[1:] / residual.std(0), np.sqrt(2 / 1000), rtol=0.05)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_selection_matches_the_enumeration_of_all_models(seed):
+    rng = np.random.default_rng(seed)
+    x = 3 * rng.normal(size=(20, 6))
+    x[:, 1] = x[:, 0] + 0.1 * rng.normal(size=20)  # two that cannot be told apart
+    y, sets = x[:, [0, 3]] @ [1, -0.7] + rng.normal(size=20), np.array(list(itertools.product([False, True], repeat=6)))
+    fits = np.array(
+        [stats.multivariate_normal(cov=np.eye(20) + x[:, s] @ x[:, s].T).logpdf(y) - 4 * s.sum() for s in sets]
+    )
+    exact = np.exp(fits - fits.max()) @ sets / np.exp(fits - fits.max()).sum()
+    gram, cross, prior = (torch.tensor(part)[None] for part in (x.T @ x, x.T @ y, np.full(6, -4.0)))
+    found = select(gram, cross, prior, torch.zeros(1, 6, dtype=torch.bool))
+    np.testing.assert_array_equal(found.chosen[0], sets[fits.argmax()])
+    np.testing.assert_allclose(found.odds[0].sigmoid(), exact, atol=0.05)
+
+
+def test_only_loops_that_would_not_settle_are_scaled():
+    weights = np.zeros((6, 6))
+    weights[[0, 1, 2, 3, 1, 4], [1, 0, 3, 2, 4, 5]] = [2, -1, 0.5, 0.5, 7, 7]
+    scaled = settling(sparse.csr_array(weights)).toarray()
+    assert np.abs(np.linalg.eigvals(scaled)).max() == pytest.approx(MAX_GAIN, rel=0.01)
+    np.testing.assert_array_equal(scaled[:, 2:], weights[:, 2:])
+
+
+def test_information_is_the_entropy_of_the_mixture_less_that_of_the_noise():
+    def mixture(value):
+        return 0.3 * stats.norm.pdf(value, 2) + 0.7 * stats.norm.pdf(value)
+
+    entropy = integrate.quad(lambda value: -mixture(value) * np.log(mixture(value)), -10, 12)[0]
+    assert information(np.array([0.3]), np.array([2.0]))[0] == pytest.approx(
+        (entropy - stats.norm.entropy()) / np.log(2), abs=1e-3
+    )
+
+
+def test_variance_components_approach_those_of_the_analysis_of_variance():
+    rng, family = np.random.default_rng(0), np.arange(150) // 5
+    y = 3 * rng.normal(size=30)[family] + rng.normal(size=150)
+    within = y.reshape(30, 5).var(1, ddof=1).mean()
+    between = np.square(y.reshape(30, 5).mean(1)).mean() - within / 5
+    found = _variances(np.array([family[:, None] == family, np.eye(150)], float), y[:, None], np.zeros(150))
+    np.testing.assert_allclose(found[0], [between, within], rtol=0.05)
