@@ -17,7 +17,7 @@ from torch import Tensor
 from .experiments import UNKNOWN
 from .noise import OUTLIER, effect_probability
 from .prior import SUGGESTIVE
-from .targets import MIN_PROFILE
+from .targets import MIN_PROFILE, PHENOCOPY
 
 if TYPE_CHECKING:
     from .experiments import Experiments
@@ -107,6 +107,9 @@ class Activities:
         mean, spread = torch.cartesian_prod(theta[15:31, 0], theta.new_tensor([0.05, 0.1, 0.2, 0.4, 0.8])).T[:, :, None]
         priors = (-(((theta.T - mean) / spread) ** 2) / 2).softmax(1)
         evidence = (priors @ (fit - fit.amax(0)).exp() + 1e-3).log() @ targets.clear.to(fit) - 2 * mean[:, 0] ** 2
+        evidence += 5 * (
+            mean[:, 0] < 0.05
+        )  # half a dozen clear cases overturn the belief that transcripts tell the truth
         prior = (evidence.softmax(0) @ priors)[:, None].where(targets.clear, (-(theta**2) / 2).softmax(0))
         return targets.push * (((prior + 1e-4).log() + fit).softmax(0).T @ theta[:, 0]).exp()
 
@@ -115,7 +118,7 @@ def with_unmeasured(data: Experiments, targets: Targets, chosen: Tensor) -> Expe
     """Read the activity of targets that are not measured from their children. Give None if none is seen to move.
 
     It is the least-squares slope of an experiment's shifts on the target's weights. The error grows as the children
-    disagree, and the slope counts only if it stays without the most telling child. A perturbation with the target's
+    disagree, and the slope counts only if they follow the weights as closely as a phenocopy would, and if it stays without the most telling child. A perturbation with the target's
     own profile says nothing of which acts on which.
     """
     hidden = (data.sources >= data.n_genes).nonzero()[:, 0]
@@ -131,6 +134,7 @@ def with_unmeasured(data: Experiments, targets: Targets, chosen: Tensor) -> Expe
         best = (pulls * slope.sign()[:, None] / shares.sqrt().clamp(min=1e-9)).argmax(1, keepdim=True)
         pull, share = (part.sum(1) - part.gather(1, best)[:, 0] for part in (pulls, shares))
         holds = pull * slope.sign() > SUGGESTIVE * (share * disagreement.clamp(min=1)).clamp(min=0).sqrt()
+        holds &= slope**2 * information * (1 / PHENOCOPY**2 - 1) > (disagreement - 1) * (len(children) - 1)
         error = disagreement.clamp(min=1) / information
         silent = (data.hits & targets.alike[source]).any(1) | data.hits[:, source] | (~holds & (slope**2 > error))
         shift[:, data.sources[source]] = slope * ~silent

@@ -50,7 +50,7 @@ def findings(network: Network) -> Findings:
     weight, estimate, variance, odds, chosen, z, attention, rival, rivalry, tested, leader, group = (
         part.cpu().numpy()
         for part in (
-            network.weight, fit.estimate, fit.variance, fit.odds, fit.chosen, targets.z, network.attention, fit.rival,
+            network.weight, fit.estimate, fit.variance, fit.odds, fit.chosen, network.z, network.attention, fit.rival,
             fit.rivalry, network.data.tested, targets.leader, group,
         )
     )  # fmt: skip

@@ -19,6 +19,7 @@ from .model import MAX_GAIN
 from .noise import BIWEIGHT, OUTLIER
 
 MAX_FACTORS = 30
+_HUB_LEAD = 1.3  # how much more of a hub's variance its factor explains than of any child's
 _LEAST_SHARE = 0.02  # of a gene's variance, for either kind of noise
 
 
@@ -48,6 +49,8 @@ class Covariation:
         spectrum, axes = (part.flip(-1).to(device) for part in torch.linalg.eigh(correlation.float()))
         count = _n_factors(spectrum, freedom) if n_factors is None else n_factors
         self.loadings = (axes[:, :count] * (spectrum[:count] - spectrum[count:].mean()).clamp(min=1e-6).sqrt()).T
+        if n_factors is None:
+            self.loadings = _without_hubs(self.loadings)
         self.leading = (axes * spectrum.clamp(min=0).sqrt()).T[: 2 * MAX_FACTORS]  # enough to draw cells from
         self._intrinsic = torch.full_like(self._unit, 0.3)
 
@@ -125,6 +128,19 @@ def _n_factors(spectrum: Tensor, freedom: int) -> int:
     lower, upper = spectrum[:freedom].quantile(spectrum.new_tensor([0.25, 0.75]))
     edge = (upper + 3 * (upper - lower)).clamp(min=(1 + (size / freedom) ** 0.5) ** 2)
     return min(int((spectrum > edge).sum()), MAX_FACTORS, size // 4)
+
+
+def _without_hubs(loadings: Tensor) -> Tensor:
+    """Drop each factor that is no hidden state but a gene: one that it mostly explains, and far better than any other."""
+    while len(loadings):
+        shares = loadings.square().sum(0)
+        along = (loadings.T @ loadings).square() / shares[:, None].clamp(min=1e-9)
+        hubs = (shares > 0.5) & (shares > _HUB_LEAD * along.fill_diagonal_(0).amax(1))
+        if not hubs.any():
+            break
+        direction = loadings[:, (shares * hubs).argmax()]
+        loadings = eigen(direction.outer(direction))[1][:, 1:].T @ loadings
+    return loadings
 
 
 def _settling(weights: Tensor) -> Tensor:

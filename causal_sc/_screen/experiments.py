@@ -34,6 +34,7 @@ class Experiments:
     baseline_sampling: Tensor  # nodes
     factor: Tensor  # nodes; this and the next are as in `Shifts`
     drift: Tensor
+    order: Tensor  # the genes, by expression
     widening: Tensor | None  # of a variance that is known from the spread of the groups alone
     free: Tensor  # whether the node is not targeted
     level: Tensor  # experiments: 1 for a mean, which shares the error of the baseline
@@ -62,7 +63,9 @@ class Experiments:
         """Estimate the noise again from what a network with so many parents a node leaves of the shifts."""
         residual, sampling, free = (part[:, : self.n_genes] for part in (residual, self.sampling, self.free))
         if self.widening is None:
-            return replace(self, drift=drift(residual, sampling, free))
+            return replace(
+                self, drift=torch.cat([drift(residual, sampling, free, self.order), self.drift[self.n_genes :]])
+            )
         factor = clipped_mean(residual.square() / sampling, free, n_parents[: self.n_genes]) * self.widening
         return replace(self, factor=torch.cat([factor, self.factor[self.n_genes :]]))
 
@@ -92,7 +95,8 @@ def experiments(
         sampling=padded(shifts.sampling[group], UNKNOWN),
         baseline_sampling=padded(shifts.baseline_sampling, 1 / UNKNOWN),
         factor=padded(shifts.factor * np.ones(screen.n_genes), 1),
-        drift=tensor(shifts.drift),
+        drift=padded(shifts.drift * np.ones(screen.n_genes), 0),
+        order=torch.as_tensor(np.argsort(shifts.baseline), device=device),
         widening=None if shifts.replicated else tensor(widening(shifts.free.sum(0) - 1)),
         free=torch.as_tensor(~targeted, device=device),
         level=tensor(level),

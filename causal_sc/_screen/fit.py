@@ -90,7 +90,7 @@ def fit(screen: Screen, settings: Settings, rng: np.random.Generator, device: to
     """Learn the network. Samples say nothing of single cells, so they get the linear model alone."""
     observed = observe(screen, settings, device)
     network = observed.network(settings.allowed)
-    factor, drift = network.data.factor[: screen.n_genes].cpu().numpy(), float(network.data.drift)
+    factor, drift = (part[: screen.n_genes].cpu().numpy() for part in (network.data.factor, network.data.drift))
     observed = replace(observed, shifts=replace(observed.shifts, factor=factor, drift=drift))
     found, flow = findings(network), {}
     training = {

@@ -100,7 +100,7 @@ class Model:
             members = self.flow["genes"]
             rows = np.flatnonzero((hits[:, members].sum(1) == hits.sum(1)) & (hits.sum(1) > 0))
             _, columns, inside = np.intersect1d(genes, members, return_indices=True)
-            shift[np.ix_(rows, columns)] = self._flow_shifts(hits[rows][:, members].toarray(), strength)[:, inside]
+            shift[np.ix_(rows, columns)] = self._flow_shifts(hits[rows][:, members].toarray() > 0, strength)[:, inside]
         return shift
 
     def _flow_shifts(self, hits: NDArray, strength: float | None) -> NDArray:

@@ -44,6 +44,7 @@ class Network:
 
     data: Experiments  # with the noise that the fit left
     targets: Targets
+    z: Tensor  # from the perturbation of the source alone, signed as if it rose
     fit: Regressions
     eligible: Tensor  # whether the edge could be chosen
     weight: Tensor  # the posterior mean, if the edge exists
@@ -70,7 +71,7 @@ class _Fit:
         self.activities = Activities(data, self.targets, push)
         self.weights = data.shift.new_zeros(len(data.sources), data.shift.shape[1])
         self.chosen, self.kappa = self.weights != 0, data.shift.new_tensor(LEAST_KAPPA)
-        self.moved = self.targets.z.abs() > OUTLIER
+        self.moved = self.targets.z(data).abs() > OUTLIER
 
     def regressions(self, odds: Tensor, eligible: Tensor, slab: Tensor) -> Regressions:
         """Choose the parents, given everything else."""
@@ -110,12 +111,12 @@ def fit_network(data: Experiments, allowed: Tensor, cells: Covariation | None) -
     """Choose among the ``allowed`` edges. ``cells`` is None for samples."""
     state, links = _Fit(data), cells and cells.links()
     prior, targets, tested = EdgePrior(data, allowed, links), state.targets, data.tested[:, None]
-    core = data.sources[: len(prior.links.z)]
-    confirmed = confirmed_share(links, targets.z[: len(core), core], data.tested[: len(core)]) if links else 0.0
-    # Co-expression in real cells mostly has other causes than edges. Unless the perturbations confirm it, a parent
-    # must have been perturbed, and one that others move more than its own perturbation does must have moved the gene.
+    core, z = data.sources[: len(prior.links.z)], targets.z(data)
+    confirmed = confirmed_share(links, z[: len(core), core], data.tested[: len(core)]) if links else 0.0
+    # Co-expression in real cells mostly has other causes than edges. Unless the perturbations confirm it, a parent's
+    # own perturbation must have moved the gene. Among samples that is asked of the sources that others move more.
+    doubtful = (z.abs() < SUGGESTIVE) & (state.activities.dominated(data)[:, None] | (cells is not None))
     trusted, cells = confirmed > CONFIRMED, None if data.hard else copy(cells)
-    doubtful = state.activities.dominated(data)[:, None] & (targets.z.abs() < SUGGESTIVE)
     probability = factor = bonus = torch.zeros_like(state.weights)
     changes, sizes, since, hidden_read = list[float](), list[float](), 0, False
     while len(changes) < MAX_ROUNDS:
@@ -134,13 +135,12 @@ def fit_network(data: Experiments, allowed: Tensor, cells: Covariation | None) -
             if completed := with_unmeasured(state.data, targets, fit.estimate * fit.chosen):
                 state.seen = replace(state.seen, shift=state.seen.shift + completed.shift - state.data.shift)
                 state.data, since, changes[-1] = completed, 1, 1.0
-                own = read_targets(completed).z[:, data.n_genes :]
-                targets = replace(targets, z=torch.cat([targets.z[:, : data.n_genes], own], 1))
+                doubtful[:, data.n_genes :] = targets.z(completed)[:, data.n_genes :].abs() < SUGGESTIVE
         if changes[-1] <= TOLERANCE:
             break
         factor = factor.lerp((fit.odds - odds - bonus + change) * eligible, step)
         probability, bonus = probability.lerp(now, step), bonus.lerp(change, step)
-        prior.learn(factor, probability, fit.estimate, fit.variance, targets.z)
+        prior.learn(factor, probability, fit.estimate, fit.variance, targets.z(state.seen))
         state.update(fit, now * weight, step, cells)
         if trusted and cells is not None:
             prior.links = cells.links_beside(state.weights[: len(core), core])
@@ -148,7 +148,7 @@ def fit_network(data: Experiments, allowed: Tensor, cells: Covariation | None) -
     fit = replace(fit, odds=fit.odds.where((now - mean).abs() < _ALTERNATING, mean.logit(1e-6)).where(allowed, NEVER))
     attention = prior.log_odds(hubs=False).sigmoid() * allowed * tested
     return Network(
-        state.data, targets, fit, eligible, weight, attention, float(slab), state.activities.push, float(state.kappa),
+        state.data, targets, targets.z(state.seen), fit, eligible, weight, attention, float(slab), state.activities.push, float(state.kappa),
         confirmed, changes, sizes,
     )  # fmt: skip
 

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 OUTLIER = 3.0  # standard deviations from which a value is not taken for noise
 BIWEIGHT = 4.685  # Tukey's constant: 95% efficiency for Gaussian errors
 MEDIAN_ERROR = 2.33  # the relative standard error of the median of n squared normals, times sqrt(n)
-_ENOUGH, _TOO_FEW = 10**6, 100  # shifts, for their median
+_ENOUGH, _STRATUM, _TOO_FEW = 10**6, 800, 100  # shifts, for their median
+_MAX_STRATA = 10
 
 
 def widening(freedom: NDArray | int) -> NDArray:
@@ -25,18 +26,21 @@ def widening(freedom: NDArray | int) -> NDArray:
     return np.float32((special.stdtrit(np.maximum(freedom, 2), special.ndtr(OUTLIER)) / OUTLIER) ** 2)
 
 
-def drift(residual: Tensor, variance: Tensor, free: Tensor) -> Tensor:
-    """Give the variance of group means beyond sampling, as between clones or wells.
+def drift(residual: Tensor, variance: Tensor, free: Tensor, order: Tensor) -> Tensor:
+    """Give each gene's variance of group means beyond sampling, as between clones or wells.
 
-    Most genes do not respond to most perturbations, so the median square measures drift and not effects. Only an
-    excess beyond two standard errors counts, and among few shifts it cannot be told from effects at all.
+    It is shared by genes of like expression, which ``order`` sorts. Most genes do not respond to most perturbations,
+    so the median square measures drift and not effects. Only an excess beyond two standard errors counts, and among
+    few shifts it cannot be told from effects at all.
     """
-    stride = max(residual.numel() // _ENOUGH, 1)
-    residual, variance = (part[:, ::stride][free[:, ::stride]] for part in (residual, variance))
-    if len(residual) < _TOO_FEW:
-        return residual.new_zeros(())
-    excess = (residual.square() / variance).median() / NORMAL_MAD**2 - 1 - 2 * MEDIAN_ERROR / len(residual) ** 0.5
-    return excess.clamp(min=0) * variance.median()
+    found, stride = torch.zeros_like(residual[0]), max(residual.numel() // _ENOUGH, 1)
+    for genes in order.tensor_split(min(max(residual.numel() // _STRATUM, 1), _MAX_STRATA, len(order))):
+        some = genes[::stride]
+        gap, noise = (part[:, some][free[:, some]] for part in (residual, variance))
+        if len(gap) >= _TOO_FEW:
+            excess = (gap.square() / noise).median() / NORMAL_MAD**2 - 1 - 2 * MEDIAN_ERROR / len(gap) ** 0.5
+            found[genes] = excess.clamp(min=0) * noise.median()
+    return found
 
 
 def clipped_mean(square: Tensor, free: Tensor, n_parents: Tensor | int = 0) -> Tensor:

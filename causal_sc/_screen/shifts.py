@@ -37,13 +37,13 @@ class Shifts:
     baseline_sampling: NDArray  # genes
     free: NDArray  # whether the group is a perturbation that has cells, and does not target the gene
     replicated: bool  # whether the noise is known from rows of one group, and not only from the spread of groups
-    drift: float = 0.0  # the further variance of every perturbation's mean
+    drift: NDArray | float = 0.0  # genes: the further variance of every perturbation's mean
     factor: NDArray | float = 1.0  # genes: what the noise was found to be, relative to its first estimate
 
     @cached_property
     def variance(self) -> NDArray:
         """The variance of each group's mean."""
-        return self.sampling * self.factor + np.float32(self.drift)
+        return self.sampling * self.factor + self.drift
 
     @property
     def baseline_variance(self) -> NDArray:
@@ -108,7 +108,7 @@ def estimate_shifts(screen: Screen, moments: Moments) -> Shifts:
     shifts = Shifts(scale, baseline, origin, estimate, variance, origin_variance, free, replicated)
     shift, noise, usable = map(torch.from_numpy, (estimate, variance + origin_variance, free))
     if replicated:
-        return replace(shifts, drift=float(drift(shift, noise, usable)))
+        return replace(shifts, drift=drift(shift, noise, usable, torch.from_numpy(np.argsort(baseline))).numpy())
     return replace(shifts, factor=clipped_mean(shift**2 / noise, usable).numpy() * widening(free.sum(0) - 1))
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .experiments import Experiments
 
 PHENOCOPY = 0.9  # the cosine from which two perturbations have one profile
+TWIN_GAIN = 1 / 3  # the least share of a change that comes back around the loop of two such regulators
 MIN_PROFILE = 3  # genes that make a profile
 
 
@@ -26,10 +27,26 @@ class Targets:
     own_variance: Tensor
     clear: Tensor  # whether that shift can be taken for its push
     push: Tensor  # a first guess at its activity
-    profile: Tensor  # sources x nodes: the shifts in the defining experiment, signed as if the source rose
-    z: Tensor  # sources x nodes: their z values, pooled over the sources that this one leads
+    sign: Tensor  # of the source's activity in that experiment; 0 if it has none
     alike: Tensor  # sources x sources: whether the two perturbations have one profile
     leader: Tensor  # the source itself, or the one that stands for a loop in which it cannot be told from the others
+
+    def z(self, data: Experiments) -> Tensor:
+        """Give, as sources by nodes, the z values of those experiments, signed as if the source rose.
+
+        A leader pools the experiments of the sources that it stands for.
+        """
+        row = self.defining.to(data.shift).argmax(0)
+        variance = data.variance[row]
+        z = (
+            self.sign[:, None]
+            * (data.shift * data.free)[row]
+            / (variance + data.level[row, None] * data.baseline_variance).sqrt()
+        )
+        weight = variance[:, : data.n_genes].mean(1, keepdim=True).rsqrt()
+        pooled = torch.zeros_like(z).index_add_(0, self.leader, z * weight)
+        total = torch.zeros_like(weight).index_add_(0, self.leader, weight**2)
+        return (pooled / total.sqrt()).where(total > 0, z)
 
 
 def read_targets(data: Experiments) -> Targets:
@@ -56,15 +73,11 @@ def read_targets(data: Experiments) -> Targets:
     alike, sizes = _alike(profile, z, data.free[row], data.sources)
     # Where each of two such perturbations also moves the other's transcript as its own does, the two regulators rise
     # and fall as one. The shifts cannot say which is the parent of the profile, and the stronger stands for both.
-    mimics = z[:, data.sources] > OUTLIER
+    reach = profile[:, data.sources] / own.abs().where(clear, torch.inf)
+    mimics = (z[:, data.sources] > OUTLIER) & (reach * reach.T > TWIN_GAIN)
     twins = (alike & mimics & mimics.T & (not data.hard)).fill_diagonal_(True)
     leader = (twins * (sizes.T + 1e-6) / (sizes + 1e-6)).argmax(1)
-    leader = leader[leader[leader]]
-    weight = worth[row].sqrt()[:, None]
-    pooled = torch.zeros_like(z).index_add_(0, leader, z * weight)
-    pooled = pooled / torch.zeros_like(weight).index_add_(0, leader, weight**2).sqrt()
-    leads = leader == torch.arange(len(leader), device=leader.device)
-    return Targets(defining, own, own_variance, clear, push, profile, pooled.where(leads[:, None], z), alike, leader)
+    return Targets(defining, own, own_variance, clear, push, sign, alike, leader[leader[leader]])
 
 
 def _first_push(own: Tensor, variance: Tensor, tested: Tensor) -> tuple[Tensor, Tensor]:

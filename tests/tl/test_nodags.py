@@ -95,11 +95,11 @@ def test_rare_genes_and_drifting_groups_are_not_edges():
     assert fitted(adata).varp["nodags"].nnz == 0
 
 
-@pytest.mark.parametrize("mechanism", ["linear", "relu"])
-def test_hard_interventions_need_no_flow_for_mild_bends(mechanism):
+@pytest.mark.parametrize(("mechanism", "kept"), [("linear", "linear"), ("relu", "neural")])
+def test_hard_interventions_choose_their_mechanism(mechanism, kept):
     adata = fitted(csc.datasets.sem(n_genes=10, mechanism=mechanism, n_combinations=3), intervention="hard")
     fdr, recall = rates(adata)
-    assert adata.uns["nodags"]["training"]["mechanism"] == "linear"
+    assert adata.uns["nodags"]["training"]["mechanism"] == kept
     assert fdr <= 0.1
     assert recall > 0.9
 
