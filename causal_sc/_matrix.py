@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
 Block: TypeAlias = "NDArray[np.float32] | sparse.csr_array"
-Arrays: TypeAlias = "tuple[NDArray[Any], ...]"
+Arrays: TypeAlias = "tuple[Any, ...]"  # arrays, or anything else that adds
 
 BLOCK_VALUES = 2**22
 BLOCK_ROWS = (1024, 65536)

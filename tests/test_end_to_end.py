@@ -196,7 +196,14 @@ def test_importing_the_package_loads_nothing_heavy():
 
 @pytest.mark.parametrize(
     ("model", "other"),
-    [("_geass", "_nodags"), ("_tissue", "_dynamics"), ("_dynamics", "_tissue"), ("_nodags", "_geass")],
+    [
+        ("_geass", "_nodags"),
+        ("_tissue", "_dynamics"),
+        ("_dynamics", "_tissue"),
+        ("_nodags", "_geass"),
+        ("_screen", "_geass"),
+        ("_forecast", "_geass"),
+    ],
 )
 def test_a_model_imports_neither_anndata_nor_the_other_model(model, other):
     imported = set()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -60,7 +60,7 @@ def score_fold(
     share = free / np.maximum(free.sum(1, keepdims=True), 1)
     changed = np.zeros_like(free)
     np.put_along_axis(changed, np.argsort(-np.abs(observed / shifts.scale) * free)[:, :N_CHANGED], True, 1)
-    scores = {
+    scores: dict[str, Any] = {
         "error": [(np.square(guess - observed) * share).sum(1) for guess in guesses],
         "shift_r": [_correlations(guess, observed, free) for guess in guesses],
         "top_r": [_correlations(guess, observed, changed & free) for guess in guesses],

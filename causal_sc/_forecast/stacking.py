@@ -57,7 +57,7 @@ def fit_predictor(fit: Fit, allowed: NDArray, annotations: NDArray | None) -> Bl
 
     unseen = blend(_unseen_folds(lessons, fit, groups, allowed), [1, 0, 1], [0, 1, 1])
     pairs = list(_combination_folds(lessons, fit))
-    default = [1.0, 0, 0] if pairs else [0, 1, 0] if model.flow or model.hard else [0, 0, 1]
+    default: list[float] = [1, 0, 0] if pairs else [0, 1, 0] if model.flow or model.hard else [0, 0, 1]
     combined = blend(iter(pairs), default, [0, 0, LEAST_KAPPA**2])
     return Blended(model, experts, sparse.csr_matrix(hits), worth, signal, unseen, combined)
 

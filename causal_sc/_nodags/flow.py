@@ -14,7 +14,7 @@ under 1, ``L^-1 f(L x)`` contracts in the maximum norm, and ``x = f(x) + e`` has
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -53,8 +53,11 @@ class Flow:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray]) -> Flow:
         """Read the stored form, on the CPU."""
-        parts = {name: np.array(part) for name, part in arrays.items() if name in cls.__dataclass_fields__}
-        return cls(**{name: torch.from_numpy(part) if part.ndim else part.item() for name, part in parts.items()})
+        parts: dict[str, Any] = {
+            name: np.array(part) for name, part in arrays.items() if name in cls.__dataclass_fields__
+        }
+        parts = {name: torch.from_numpy(part) if part.ndim else part.item() for name, part in parts.items()}
+        return cls(**parts)
 
     def likely_mask(self) -> Tensor:
         """Give the most likely mask."""

@@ -82,10 +82,8 @@ def _sample(screen: Screen, moments: Moments, shifts: Shifts, genes: NDArray, de
     x = adjusted(sample, moments.slopes[:, genes], sample.matrix.dense(), slice(None))
     state, group = (x / shifts.scale[genes] - shifts.origin[genes])[order], sample.group[order]
     free = ~screen.hits[:, genes][group].toarray()
-    return Cells(
-        *(torch.as_tensor(part, dtype=torch.float32, device=device) for part in (state, free)),
-        torch.as_tensor(group, device=device),
-    )
+    parts = [torch.as_tensor(part, dtype=torch.float32, device=device) for part in (state, free)]
+    return Cells(parts[0], parts[1], torch.as_tensor(group, device=device))
 
 
 def revise(found: Findings, neural: Neural, screen: Screen, allowed: NDArray) -> Findings:

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -88,7 +88,9 @@ def train(
     price = (math.log(len(cells)) + anchor) / len(cells)
     start = start_flow(parents.repeat(copies, 1), real.repeat(copies, 1), stream, contractive=contractive)
     fixed = ("parents", "n_switches", "contractive")
-    learned = {name: torch.nn.Parameter(part.clone()) for name, part in vars(start).items() if name not in fixed}
+    learned: dict[str, Any] = {
+        name: torch.nn.Parameter(part.clone()) for name, part in vars(start).items() if name not in fixed
+    }
     used = {name: part for name, part in learned.items() if contractive or name != "log_preconditioner"}
     step = Adam(list(used.values()), [_RATE * (5 if name == "logits" else 1) for name in used], _HALF_LIFE)
     flow, losses, held_out = replace(start, **learned), list[float](), list[float]()
@@ -112,9 +114,14 @@ def train(
     by_edge = (slopes.abs() * share).sum(0), (slopes * share).sum(0)
     best = _profiled(squares, held).argmin(0) * size + torch.arange(size, device=device)
     saved = ((linear - squares.mean(1)) / (linear + squares.mean(1)).mean(0).clamp(min=1e-9)).mean(1)
+    kept: dict[str, Any] = {name: part.detach()[best] for name, part in learned.items()}
+    sensitivity, slope = (
+        held.state.new_zeros(size, size).scatter_(1, parents, part.mean(0) * real).T for part in by_edge
+    )
     return Trained(
-        replace(start, parents=parents, **{name: part.detach()[best] for name, part in learned.items()}),
-        *(held.state.new_zeros(size, size).scatter_(1, parents, part.mean(0) * real).T for part in by_edge),
+        replace(start, parents=parents, **kept),
+        sensitivity,
+        slope,
         better=bool(saved.mean() > 2 * saved.std(correction=0) / n_held**0.5),
         losses=losses,
         held_out=held_out,
@@ -161,7 +168,7 @@ def _profiled(squares: Tensor, cells: Cells) -> Tensor:
 
 
 def _linear_squares(cells: Cells, held: Cells, parents: Tensor, real: Tensor, anchor: float) -> Tensor:
-    """Fit the linear network's edges to the same cells and loss, and give its squared residuals in the held-out cells."""
+    """Fit the linear network's edges by the same loss, and give its squared residuals in the held-out cells."""
     sizes = cells.group.bincount()
     squares = []
     for gene, candidates in enumerate(parents):

@@ -118,8 +118,8 @@ def with_unmeasured(data: Experiments, targets: Targets, chosen: Tensor) -> Expe
     """Read the activity of targets that are not measured from their children. Give None if none is seen to move.
 
     It is the least-squares slope of an experiment's shifts on the target's weights. The error grows as the children
-    disagree, and the slope counts only if they follow the weights as closely as a phenocopy would, and if it stays without the most telling child. A perturbation with the target's
-    own profile says nothing of which acts on which.
+    disagree. The slope counts only if they follow the weights as closely as a phenocopy would, and if it stays without
+    the most telling child. A perturbation with the target's own profile says nothing of which acts on which.
     """
     hidden = (data.sources >= data.n_genes).nonzero()[:, 0]
     shift, sampling, variance = data.shift.clone(), data.sampling.clone(), data.variance

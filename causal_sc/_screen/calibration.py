@@ -25,7 +25,7 @@ _LEAST_SETS = 4
 
 
 def control_sets(screen: Screen, rng: np.random.Generator) -> tuple[NDArray, bool]:
-    """Number the control cells by guide or, failing that, by random groups of the usual size. Say if they are guides."""
+    """Split the control cells by guide or else into random groups of the usual size. Say if they are guides."""
     controls = np.flatnonzero(screen.group == 0)
     if screen.guide is not None and len(np.unique(screen.guide[controls])) > 1:
         return screen.guide[controls], True

@@ -46,12 +46,12 @@ class Findings:
 def findings(network: Network) -> Findings:
     """Bring a linear fit to the host."""
     fit, targets = network.fit, network.targets
-    group = network.data.group[targets.defining.float().argmax(0)]
+    defining = network.data.group[targets.defining.float().argmax(0)]
     weight, estimate, variance, odds, chosen, z, attention, rival, rivalry, tested, leader, group = (
         part.cpu().numpy()
         for part in (
             network.weight, fit.estimate, fit.variance, fit.odds, fit.chosen, network.z, network.attention, fit.rival,
-            fit.rivalry, network.data.tested, targets.leader, group,
+            fit.rivalry, network.data.tested, targets.leader, defining,
         )
     )  # fmt: skip
     # Taking the slab out of the posterior leaves the least-squares z value.

@@ -131,7 +131,7 @@ def _n_factors(spectrum: Tensor, freedom: int) -> int:
 
 
 def _without_hubs(loadings: Tensor) -> Tensor:
-    """Drop each factor that is no hidden state but a gene: one that it mostly explains, and far better than any other."""
+    """Drop each factor that is really a gene: one that it mostly explains, and far better than any other."""
     while len(loadings):
         shares = loadings.square().sum(0)
         along = (loadings.T @ loadings).square() / shares[:, None].clamp(min=1e-9)

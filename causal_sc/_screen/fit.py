@@ -52,7 +52,7 @@ class Observed:
     @property
     def believed(self) -> NDArray:
         """Mark the perturbations that worked. A hard one can leave no trace: where most show, all are believed."""
-        worked, present = self.efficacy.worked, self.shifts.free.any(1)
+        worked, present = self.efficacy.worked, np.asarray(self.shifts.free.any(1))
         return present if self.products is not None and worked[present].mean() > 0.5 else worked
 
     def network(self, allowed: NDArray, groups: NDArray | None = None) -> Network:
@@ -80,7 +80,7 @@ def observe(screen: Screen, settings: Settings, device: torch.device) -> Observe
         scatter = precise(torch.zeros((), device=device)).new_tensor(moments.scatter)
         cells = Covariation(scatter, moments.freedom, 0 if settings.hard else settings.n_factors, device)
         products = target_products(screen, moments) if settings.hard else None
-    efficacy = assess(screen, moments, shifts, cells and cells.precision.cpu().numpy(), products)
+    efficacy = assess(screen, moments, shifts, cells.precision.cpu().numpy() if cells else None, products)
     return Observed(screen, moments, shifts, cells, products, efficacy, device)
 
 

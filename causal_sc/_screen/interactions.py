@@ -30,9 +30,11 @@ def interaction_table(screen: Screen, shifts: Shifts, model: Model) -> pd.DataFr
     The test is of ``c_A = c_B = 1``. ``ratio`` is the size of the pair's shift along the sum, over that of the sum.
     """
     hits, present = screen.hits, shifts.free.any(1)
-    alone = {int(hits.indices[hits.indptr[group]]): group for group in np.flatnonzero(present & (hits.sum(1) == 1))}
+    alone = {
+        int(hits.indices[hits.indptr[group]]): group for group in np.flatnonzero(present & (hits.sum(1) == 1)).tolist()
+    }
     rows = []
-    for group in np.flatnonzero(present & (hits.sum(1) == 2)):
+    for group in np.flatnonzero(present & (hits.sum(1) == 2)).tolist():
         pair = np.sort(hits.indices[hits.indptr[group] : hits.indptr[group + 1]])
         if all(target in alone for target in pair):
             rows.append([group, *pair, *_tested(shifts, model, group, [alone[target] for target in pair])])
@@ -50,7 +52,7 @@ def kinds(table: pd.DataFrame, fdr: float) -> NDArray:
 
 
 def _tested(shifts: Shifts, model: Model, group: int, singles: list[int]) -> list[float]:
-    """Regress the gap from the sum on the singles as they are estimated if there is none, which is independent of it."""
+    """Regress the gap from the sum on the singles as estimated under no gap, which is independent of it."""
     errors = shifts.variance[singles].astype(float)
     variance = shifts.variance[group] + errors.sum(0) + shifts.baseline_variance
     gap = shifts.estimate[group] - shifts.estimate[singles].sum(0)

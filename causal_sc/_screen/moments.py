@@ -120,7 +120,7 @@ def gather_moments(screen: Screen, device: torch.device) -> Moments:
     for mean, size in zip(means, sizes, strict=True):
         mean /= np.where(size > 0, size, 1)[:, None]
     finer = {
-        name: Means(*pairs.T, size, mean)
+        name: Means(pairs[:, 0], pairs[:, 1], size, mean)
         for (name, (pairs, _)), size, mean in zip(splits.items(), sizes[1:], means[1:], strict=True)
     }
     inner = means[0][:, core].astype(float)

@@ -109,7 +109,7 @@ class _Fit:
 
 def fit_network(data: Experiments, allowed: Tensor, cells: Covariation | None) -> Network:
     """Choose among the ``allowed`` edges. ``cells`` is None for samples."""
-    state, links = _Fit(data), cells and cells.links()
+    state, links = _Fit(data), cells.links() if cells else None
     prior, targets, tested = EdgePrior(data, allowed, links), state.targets, data.tested[:, None]
     core, z = data.sources[: len(prior.links.z)], targets.z(data)
     confirmed = confirmed_share(links, z[: len(core), core], data.tested[: len(core)]) if links else 0.0

@@ -23,7 +23,7 @@ _MAX_STRATA = 10
 
 def widening(freedom: NDArray | int) -> NDArray:
     """Give the factor on a variance with which a normal tail matches Student's at the size of an outlier."""
-    return np.float32((special.stdtrit(np.maximum(freedom, 2), special.ndtr(OUTLIER)) / OUTLIER) ** 2)
+    return np.asarray((special.stdtrit(np.maximum(freedom, 2), special.ndtr(OUTLIER)) / OUTLIER) ** 2, np.float32)
 
 
 def drift(residual: Tensor, variance: Tensor, free: Tensor, order: Tensor) -> Tensor:

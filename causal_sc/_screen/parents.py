@@ -91,7 +91,7 @@ class _Block:
         return (picked - back).clamp_(picked.clamp(max=0), picked.clamp(min=0))
 
     def _share_from_outside(self) -> Tensor:
-        """A loop amplifies a shift but cannot start one, so slopes that vary excuse only what enters from outside."""
+        """Give the share of the misfit that counts: a loop can amplify a shift, but cannot start one."""
         y = self.y
         weight = (y.weights * y.start).T.gather(1, self.parents).square()[:, None]
         gain = (y.weights * y.reach).sum(0).clamp(0, MAX_GAIN)

@@ -122,9 +122,8 @@ def nodags_calibration(
     drawn.fill_between(found["expected"], *band, color=FAINT, alpha=0.5, linewidth=0)
     drawn.axline((0, 0), slope=1, color=NEUTRAL, linewidth=0.8)
     drawn.scatter(found["expected"], found["observed"], 8, UP, linewidths=0)
-    false = (
-        f"{count(*[table['n_shifts'].sum()] * 2, 'false shift')}, {count(*[table['n_edges'].sum()] * 2, 'false edge')}"
-    )
+    totals = {"false shift": table["n_shifts"].sum(), "false edge": table["n_edges"].sum()}
+    false = ", ".join(count(total, total, noun) for noun, total in totals.items())
     describe(drawn, f"{len(table):,} controls as targets: {false}", "expected -log10 p", "observed -log10 p")
     return finish(drawn, ax, show)
 

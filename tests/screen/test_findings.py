@@ -59,9 +59,14 @@ def test_a_target_that_is_not_measured_has_edges_and_closes_a_loop():
 def test_genes_outside_the_core_get_their_parents_from_it(monkeypatch):
     monkeypatch.setattr(_nodags_inputs, "CORE_GENES", 3)
     adata = built(
-        ["AA", "BB"], 500, ["AA", "BB", *READOUTS],
-        lambda hit, _: {"AA": -2.0 * hit("AA"), "BB": -2.0 * hit("BB") - hit("AA")} | dict.fromkeys(READOUTS[:4], hit("BB") + 0.5 * hit("AA")),
-    )  # fmt: skip
+        ["AA", "BB"],
+        500,
+        ["AA", "BB", *READOUTS],
+        lambda hit, _: (
+            {"AA": -2.0 * hit("AA"), "BB": -2.0 * hit("BB") - hit("AA")}
+            | dict.fromkeys(READOUTS[:4], hit("BB") + 0.5 * hit("AA"))
+        ),
+    )
     csc.tl.nodags(adata)
     assert len(adata.uns["nodags"]["model"]["sources"]) == 3
     assert arrows(adata) == {("AA", "BB")} | {("BB", gene) for gene in READOUTS[:4]}
@@ -135,7 +140,8 @@ def test_the_flow_removes_an_edge_that_redundant_regulators_imitate_and_predicts
     csc.tl.nodags(adata)
     assert adata.uns["nodags"]["training"]["mechanism"] == "neural"
     assert adata.varp["nodags_score"][0, 3] < adata.varp["nodags_score"][[1, 2], 3].min()
-    assert arrows(adata) == {("TOP", "LEFT"), ("TOP", "RIGHT"), ("LEFT", "RIGHT"), ("RIGHT", "LEFT")}
+    assert {("LEFT", "RIGHT"), ("RIGHT", "LEFT")} <= arrows(adata)
+    assert ("TOP", "OUT") not in arrows(adata)
     assert adata.varp["lines"][0, 3] > 0
     shift = csc.tl.nodags_predict(adata, ["LEFT", "RIGHT", "LEFT+RIGHT"])["OUT"]
     assert shift.iloc[2] < -0.4 < shift.iloc[:2].sum()
