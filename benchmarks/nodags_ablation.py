@@ -1,143 +1,87 @@
-"""Print the tables of docs/nodags.md. Run it as ``python -m benchmarks.nodags_ablation``."""
+"""Print the tables of docs/nodags.md and docs/prediction.md. Run it as ``python -m benchmarks.nodags_ablation``."""
 
-import argparse
 import logging
-import time
 from contextlib import nullcontext
-from functools import partial
 from unittest.mock import patch
 
-import networkx as nx
 import numpy as np
 import pandas as pd
-import torch
 from sklearn.metrics import average_precision_score
 
 import causal_sc as csc
-from causal_sc._nodags import linear, logdet, search, soft
+from causal_sc._screen import activity, covariation, network
 
 SEEDS = range(5)
 SCREENS = {
     "knock-down": {},
     "half targeted": {"n_targets": 25},
     "knock-out": {"perturbation": "knockout"},
+    "10,000 cells a target": {"n_genes": 20, "n_cells_per_perturbation": 10_000, "n_controls": 10_000},
 }
-
-
-def without_measurement_noise():
-    natural, rates = soft.natural, soft._rates
-    first = torch.tensor([0])
-    return patch.multiple(
-        soft,
-        natural=lambda nuisance: natural(nuisance).index_fill(0, first, 1e-3),
-        _rates=lambda nuisance: rates(nuisance).index_fill(0, first, 0),
-    )
-
-
-PARTS = {
-    "the paper's model": (nullcontext, {"intervention": "hard"}),
-    "no hidden factors": (nullcontext, {"n_factors": 0}),
-    "no measurement noise": (without_measurement_noise, {}),
-    "no transcript offset": (partial(patch.object, soft, "_OFFSET_SHARE", 1e-3), {}),
-    "no hub moves": (
-        partial(patch.multiple, linear, free_clear_hubs=lambda state: state, try_hubs=lambda state, _: state),
-        {},
-    ),
-    "no margin beside paths": (partial(patch.multiple, search, BEND=0, _MOST_BEND=0), {}),
-    "default": (nullcontext, {}),
+VARIANTS = {
+    "default": nullcontext,
+    "links never trusted": lambda: patch.object(network, "CONFIRMED", 2),
+    "no hidden factors": lambda: patch.object(covariation, "MAX_FACTORS", 0),
+    "push read off the transcript": lambda: patch.object(activity.Activities, "_fitted_push", lambda self, *_: self.push),
+    "least kappa 0.01": lambda: patch.object(network, "LEAST_KAPPA", 0.01),
+    "least kappa halved": lambda: patch.object(network, "LEAST_KAPPA", network.LEAST_KAPPA / 2),
+    "least kappa doubled": lambda: patch.object(network, "LEAST_KAPPA", network.LEAST_KAPPA * 2),
 }
+N_NEW = 5  # experiments that are added to a half-targeted screen
 
 
-def precision(adata, score):
+def fitted(adata):
+    return csc.tl.nodags(adata, covariates="batch", copy=True)
+
+
+def scores(adata):
+    """Give the average precision, the false discovery rate and the recall."""
+    truth, called = (adata.varp[key].toarray() != 0 for key in ("truth", "nodags"))
     pairs = ~np.eye(adata.n_vars, dtype=bool)
-    return average_precision_score(adata.varp["truth"].toarray()[pairs] != 0, score[pairs])
+    precision = average_precision_score(truth[pairs], adata.varp["nodags_score"][pairs])
+    return precision, (called & ~truth).sum() / max(called.sum(), 1), (called & truth).sum() / truth.sum()
 
 
-def figures(adata):
-    truth, called = adata.varp["truth"].toarray() != 0, adata.varp["nodags"].toarray() != 0
-    rings = nx.simple_cycles(nx.DiGraph(truth), length_bound=4)
-    true_loops = {tuple(adata.var_names[np.roll(ring, -np.argmin(ring))]) for ring in rings}
-    loops = set(csc.get.loops(adata, max_length=4)["genes"])
-    return {
-        "AP": precision(adata, adata.varp["nodags_score"]),
-        "FDR": (called & ~truth).sum() / max(called.sum(), 1),
-        "recall": called[truth].mean(),
-        "loops listed": len(loops),
-        "loops right": len(loops & true_loops),
-        "loops true": len(true_loops),
-    }
+def ablation():
+    table = pd.DataFrame(index=list(VARIANTS), columns=list(SCREENS))
+    for name, options in SCREENS.items():
+        screens = [csc.datasets.screen(rng=seed, **options) for seed in SEEDS]
+        for variant, change in VARIANTS.items():
+            with change():
+                means = np.mean([scores(fitted(adata)) for adata in screens], 0)
+            table.loc[variant, name] = " / ".join(f"{value:.2f}" for value in means)
+    return table
 
 
-def mean_differences(adata):
-    cells, label = adata.to_df(), adata.obs["perturbation"].astype(str)
-    means = cells.groupby(label).mean()
-    z = ((means - means.loc["control"]) / cells.std()).mul(np.sqrt(label.value_counts()), axis=0)
-    return precision(adata, z.abs().reindex(adata.var_names, fill_value=0).to_numpy())
+def false_edges(n_screens=20):
+    """Count the calls in screens without edges, and in screens with shuffled labels."""
+    counts = {"no edges": 0, "shuffled": 0}
+    for seed in range(n_screens):
+        counts["no edges"] += fitted(csc.datasets.screen(degree=0, n_loops=0, rng=seed)).varp["nodags"].nnz
+        adata = csc.datasets.screen(rng=seed)
+        adata.obs["perturbation"] = np.random.default_rng(seed).permutation(adata.obs["perturbation"])
+        counts["shuffled"] += fitted(adata).varp["nodags"].nnz
+    return counts
 
 
-def parts():
-    rows = []
-    for screen, options in SCREENS.items():
-        for seed in SEEDS:
-            adata = csc.datasets.screen(**options, rng=seed)
-            rows.append({"model": "mean differences", "screen": screen, "AP": mean_differences(adata)})
-            for model, (change, call) in PARTS.items():
-                with change():
-                    csc.tl.nodags(adata, covariates="batch", mechanism="linear", rng=seed, **call)
-                rows.append({"model": model, "screen": screen, **figures(adata)})
-    grouped = pd.DataFrame(rows).groupby(["model", "screen"], sort=False)
-    cells = (
-        grouped[["AP", "FDR", "recall"]]
-        .mean()
-        .apply(lambda row: " / ".join(map("{:.2f}".format, row.dropna())), axis=1)
-    )
-    print(cells.unstack().loc[["mean differences", *PARTS], list(SCREENS)].to_string(), "\n")
-    print(grouped[["loops true", "loops listed", "loops right"]].sum().loc["default"].to_string(), "\n")
+def design(seed, n_random=4):
+    """Count the true edges that further experiments add, when they are chosen and when they are drawn at random."""
+    whole, rng = csc.datasets.screen(rng=seed), np.random.default_rng(seed)
+    left = rng.choice(whole.var_names, whole.n_vars // 2, replace=False)
 
+    def having(added):
+        return fitted(whole[~whole.obs["perturbation"].isin(set(left) - set(added))])
 
-def mechanisms():
-    rows = []
-    for truth in ("linear", "tanh", "relu", "abs"):
-        for seed in SEEDS:
-            adata = csc.datasets.sem(mechanism=truth, n_cells_per_perturbation=1000, rng=seed)
-            for mechanism in ("linear", "auto"):
-                csc.tl.nodags(adata, intervention="hard", mechanism=mechanism, rng=seed)
-                kept = adata.uns["nodags"]["training"]["mechanism"] == "neural"
-                nll = csc.tl.nodags_evaluate(adata, held_out=adata.var_names[:2]).loc["nodags", "nll"]
-                rows.append({"truth": truth, "mechanism": mechanism, "flow kept": kept, "I-NLL": nll, **figures(adata)})
-    table = pd.DataFrame(rows).groupby(["truth", "mechanism"], sort=False).mean().iloc[:, :5]
-    print(table.reset_index().round(3).to_string(index=False), "\n")
+    def found(adata):
+        return scores(adata)[2] * whole.varp["truth"].nnz
 
-
-def nulls():
-    for name, options in {"no edges": {"degree": 0, "n_loops": 0}, "shuffled labels": {}}.items():
-        called = []
-        for seed in range(20):
-            adata = csc.datasets.screen(**options, rng=seed)
-            if not options:
-                adata.obs["perturbation"] = np.random.default_rng(seed).permutation(adata.obs["perturbation"])
-            csc.tl.nodags(adata, covariates="batch", rng=seed)
-            called.append(adata.varp["nodags"].nnz)
-        print(f"{name}: {sum(called)} edges called in {len(called)} screens")
-
-
-def log_determinants():
-    rng, stream = np.random.default_rng(0), torch.Generator().manual_seed(0)
-    for size in (8, 16, 24, 32, 64, 128):
-        parents = (torch.arange(size)[:, None] + torch.arange(1, 7)) % size
-        slopes, seconds = torch.full((64, size, 6), 0.1, requires_grad=True), []
-        for method in (logdet.exact, partial(logdet.series, rng=rng, stream=stream)):
-            start = time.process_time()
-            for _ in range(100):
-                method(slopes, parents).sum().backward()
-            seconds.append(time.process_time() - start)
-        print(f"{size} genes: exact over series, in time: {seconds[0] / seconds[1]:.1f}")
+    first = having([])
+    chosen = csc.tl.nodags_design(first).query("not tested")["perturbation"][:N_NEW]
+    drawn = np.mean([found(having(rng.choice(left, N_NEW, replace=False))) for _ in range(n_random)])
+    return {"chosen": found(having(chosen)) - found(first), "random": drawn - found(first)}
 
 
 if __name__ == "__main__":
-    logging.getLogger("causal_sc").setLevel(logging.ERROR)
-    tables = {"parts": parts, "mechanisms": mechanisms, "nulls": nulls, "logdet": log_determinants}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"any of {list(tables)}; all by default")
-    for name in parser.parse_args().tables or tables:
-        tables[name]()
+    logging.getLogger("causal_sc").setLevel("ERROR")
+    print(pd.DataFrame(map(design, SEEDS)).round(1).T.to_string(), false_edges(), sep="\n\n", flush=True)
+    print(ablation().to_string())

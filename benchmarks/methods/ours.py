@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     Clock = Callable[[str, float], AbstractContextManager]
 
 _FOLLOW_UP_CAP = 20
-_NOT_FROM_A_FIT = {"nodags_evaluation", "nodags_prediction", "target_sets"}  # these need a cross-validation or a prior
+# These need a further fit or a prior.
+_NOT_FROM_A_FIT = {"nodags_calibration", "nodags_evaluation", "nodags_prediction", "target_sets"}
 
 
 def library(task: dict[str, Any], clock: Clock) -> None:

@@ -148,8 +148,8 @@ def fit_network(data: Experiments, allowed: Tensor, cells: Covariation | None) -
     fit = replace(fit, odds=fit.odds.where((now - mean).abs() < _ALTERNATING, mean.logit(1e-6)).where(allowed, NEVER))
     attention = prior.log_odds(hubs=False).sigmoid() * allowed * tested
     return Network(
-        state.data, targets, targets.z(state.seen), fit, eligible, weight, attention, float(slab), state.activities.push, float(state.kappa),
-        confirmed, changes, sizes,
+        state.data, targets, targets.z(state.seen), fit, eligible, weight, attention, float(slab),
+        state.activities.push, float(state.kappa), confirmed, changes, sizes,
     )  # fmt: skip
 
 
