@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from .experiments import Experiments
 
 MAX_ROUNDS = 60
-TOLERANCE = 0.01  # the change in a round of the edges' probabilities, over their sum
+TOLERANCE = 0.01  # the change in a round of the probabilities of tested sources' edges, over their sum
 LEAST_KAPPA = 0.25  # a smaller direct effect beside a path fits the same shifts as a bend in the path
 _ALTERNATING = 0.1  # an edge whose last probability is this far from its running mean is given that mean
 _FLAT_SLAB = 10.0
@@ -126,7 +126,7 @@ def fit_network(data: Experiments, allowed: Tensor, cells: Covariation | None) -
         change, weight = prior.refine(fit.estimate, fit.variance)
         # Late steps shrink as 1 / n, which averages over networks that would otherwise alternate.
         step, now = min(0.5, 3 / since) if since else 1.0, fit.odds.sigmoid() * eligible
-        moved, size = torch.stack([(now - probability).abs().sum(), now.sum()]).tolist()
+        moved, size = torch.stack([((now - probability).abs() * tested).sum(), (now * tested).sum()]).tolist()
         changes.append(step * moved / max(size, 1))
         sizes.append(size)
         since += 1

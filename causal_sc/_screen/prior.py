@@ -32,10 +32,14 @@ _SLABS = [1.2**k for k in range(-2, 16)], [0.25, 0.35, 0.5, 0.7], [0.1, 0.3, 0.5
 
 
 def confirmed_share(links: Links, own_z: Tensor, tested: Tensor) -> float:
-    """Give the share of a typical perturbed gene's clear links along which its perturbation is seen to act."""
+    """Give the share of a typical perturbed gene's clear links along which its perturbation is seen to act.
+
+    Typical is the median or, if larger, the mean without the two best, which may be the hubs of one pathway.
+    """
     weight = (links.z.square() - OUTLIER**2).clamp(min=0)
     share = (weight * (own_z * links.strength.sign() > SUGGESTIVE)).sum(1) / weight.sum(1)
-    return float(share.where(tested, torch.nan).nanquantile(0.5).nan_to_num())
+    share = share[tested & weight.any(1)].sort().values
+    return float(share.quantile(0.5).maximum(share[:-2].mean().nan_to_num())) if len(share) else 0.0
 
 
 class EdgePrior:
