@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 GUIDE_SPREAD = 0.1  # by which a guide's efficacy differs between a single and a double construct
 _MASKED = 0.5  # a target is masked if it keeps less than this share of what the other keeps
+_NEGLIGIBLE = 0.1  # a squared effect under this share of the other's is too small to be followed in the pair
 COLUMNS = ["group", "first", "second", "kept_first", "kept_second", "ratio", "se", "pvalue"]
 
 
@@ -68,9 +69,19 @@ def _tested(shifts: Shifts, model: Model, group: int, singles: list[int]) -> lis
     # Genes share noise within cells, and the guides' efficacy is not quite that of the singles.
     covariance = gram + shared @ shared.T - x[:, core] * explained @ x[:, core].T + GUIDE_SPREAD**2 * gram @ gram
     pvalue = special.chdtrc(np.linalg.matrix_rank(gram), score @ np.linalg.pinv(covariance) @ score)
-    ratio, se = 1 + score.sum() / max(gram.sum(), 1e-12), np.sqrt(covariance.sum()) / max(gram.sum(), 1e-12)
+    # Where there is a gap those regressors hold some of it, so the sizes come from the singles as they were seen.
+    x = shifts.estimate[singles] * (shifts.estimate[singles] ** 2 > OUTLIER**2 * errors) * shifts.free[group]
+    x = x / np.sqrt(variance)
+    gram, score = x @ x.T, x @ y
+    if gram.sum() <= 0:
+        return [np.nan, np.nan, np.nan, np.nan, 1.0]
+    ratio, sizes = 1 + score.sum() / gram.sum(), gram.diagonal()
     # Where the two profiles are alike, the split between them is shrunk to their common ratio.
-    split = np.linalg.solve(
-        gram + (OUTLIER + GUIDE_SPREAD * gram.diagonal().min()) * np.eye(2), score - (ratio - 1) * gram.sum(1)
-    )
-    return [*np.where(x.any(1), ratio + split, np.nan), ratio, se, pvalue]
+    split = np.linalg.solve(gram + np.diag(OUTLIER + GUIDE_SPREAD * sizes), score - (ratio - 1) * gram.sum(1))
+    kept = np.where(sizes > _NEGLIGIBLE * sizes.max(), ratio + split, np.nan)
+    return [
+        *kept,
+        ratio,
+        np.sqrt(1 / gram.sum() + GUIDE_SPREAD**2 * np.square(gram.sum(1)).sum() / gram.sum() ** 2),
+        pvalue,
+    ]

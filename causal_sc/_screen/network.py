@@ -138,7 +138,7 @@ def fit_network(data: Experiments, allowed: Tensor, cells: Covariation | None) -
                 doubtful[:, data.n_genes :] = targets.z(completed)[:, data.n_genes :].abs() < SUGGESTIVE
         if changes[-1] <= TOLERANCE:
             break
-        factor = factor.lerp((fit.odds - odds - bonus + change) * eligible, step)
+        factor = factor.lerp((fit.odds - odds - bonus + change * eligible) * (eligible | tested), step)
         probability, bonus = probability.lerp(now, step), bonus.lerp(change, step)
         prior.learn(factor, probability, fit.estimate, fit.variance, targets.z(state.seen))
         state.update(fit, now * weight, step, cells)

@@ -152,4 +152,6 @@ def _sample_noise(means: NDArray, free: NDArray, sizes: NDArray) -> tuple[NDArra
         typical = np.maximum(typical / max(np.median(typical), _TINY), 1e-3)
         # A group's median is itself noisy, so only an excess beyond twice its error counts against the group.
         worth[present] = sizes[present] * np.minimum(np.exp(2 * MEDIAN_ERROR / np.sqrt(len(noise))) / typical, 1)
+    if sizes[0] != np.median(sizes[present]):  # pooled controls differ from the median because most rows respond
+        worth[0] = sizes[0]
     return noise, worth

@@ -144,7 +144,7 @@ def test_the_flow_removes_an_edge_that_redundant_regulators_imitate_and_predicts
     assert ("TOP", "OUT") not in arrows(adata)
     assert adata.varp["lines"][0, 3] > 0
     shift = csc.tl.nodags_predict(adata, ["LEFT", "RIGHT", "LEFT+RIGHT"])["OUT"]
-    assert shift.iloc[2] < -0.4 < shift.iloc[:2].sum()
+    assert shift.iloc[2] < shift.iloc[:2].sum() - 0.2
 
 
 def test_pseudobulk_rows_count_by_their_cells():
