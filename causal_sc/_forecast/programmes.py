@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import linalg, ndimage
 
+from causal_sc._screen.design import TREND_GENES
+
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 MAX_PROGRAMMES = 40
 _SIZES = np.geomspace(0.01, 100, 13)  # a gene's signal over that of the average gene
 _EFFECTS = np.r_[0, np.geomspace(1, 4096, 7)]  # the variance of an effect over that of the noise
-_TREND_GENES, _TREND_FREEDOM = 101, 40
+_TREND_FREEDOM = 40
 _EM_STEPS = 20
 
 
@@ -52,7 +54,7 @@ def noise_of_samples(shifts: NDArray, worth: NDArray, level: NDArray) -> NDArray
     for _ in range(4):
         axes = _leading_axes(centred / np.sqrt(noise + floor), 2)[1]
         left, freedom = np.square(centred - axes @ (axes.T @ centred)).sum(0), max(len(centred) - 1 - axes.shape[1], 1)
-        trend[order] = ndimage.median_filter(left[order] / freedom, min(_TREND_GENES, len(level)), mode="mirror")
+        trend[order] = ndimage.median_filter(left[order] / freedom, min(TREND_GENES, len(level)), mode="mirror")
         noise = (left + _TREND_FREEDOM * trend) / (freedom + _TREND_FREEDOM)
     return noise + floor
 

@@ -39,7 +39,9 @@ def fit_predictor(fit: Fit, allowed: NDArray, annotations: NDArray | None) -> Bl
     hits.resize(len(groups), len(annotations))
     variance = shifts.variance[groups]
     worth = 1 / np.median(variance / np.median(variance, 0), 1).astype(float)
-    if not shifts.replicated:  # strong perturbations were counted as noisy, and here that is signal
+    if (
+        not shifts.replicated
+    ):  # a sample that strays in all genes may have been counted as noisy, and here that is signal
         worth = fit.observed.moments.sizes[groups] / np.median(fit.observed.moments.sizes[groups])
     noise = np.median(variance * worth[:, None].astype(np.float32), 0) if shifts.replicated else None
     lessons = Lessons(hits, shifts.estimate[groups], worth, noise, annotations)

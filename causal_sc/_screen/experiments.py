@@ -33,6 +33,7 @@ class Experiments:
     sampling: Tensor
     baseline_sampling: Tensor  # nodes
     factor: Tensor  # nodes; this and the next are as in `Shifts`
+    least_factor: Tensor  # genes
     drift: Tensor
     order: Tensor  # the genes, by expression
     widening: Tensor | None  # of a variance that is known from the spread of the groups alone
@@ -66,7 +67,8 @@ class Experiments:
             return replace(
                 self, drift=torch.cat([drift(residual, sampling, free, self.order), self.drift[self.n_genes :]])
             )
-        factor = clipped_mean(residual.square() / sampling, free, n_parents[: self.n_genes]) * self.widening
+        factor = clipped_mean(residual.square() / sampling, free, n_parents[: self.n_genes])
+        factor = factor.maximum(self.least_factor) * self.widening
         return replace(self, factor=torch.cat([factor, self.factor[self.n_genes :]]))
 
 
@@ -95,6 +97,7 @@ def experiments(
         sampling=padded(shifts.sampling[group], UNKNOWN),
         baseline_sampling=padded(shifts.baseline_sampling, 1 / UNKNOWN),
         factor=padded(shifts.factor * np.ones(screen.n_genes), 1),
+        least_factor=tensor(shifts.least_factor),
         drift=padded(shifts.drift * np.ones(screen.n_genes), 0),
         order=torch.as_tensor(np.argsort(shifts.baseline), device=device),
         widening=None if shifts.replicated else tensor(widening(shifts.free.sum(0) - 1)),

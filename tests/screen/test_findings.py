@@ -158,6 +158,19 @@ def test_pseudobulk_rows_count_by_their_cells():
     assert arrows(adata) == {("G1X", "G10X")}
 
 
+def test_rare_counts_in_pseudobulk_are_no_shifts():
+    rng, genes = np.random.default_rng(0), [f"G{k}X" for k in range(600)]
+    sizes = np.r_[2000, rng.integers(50, 1000, 30)]
+    rate = np.geomspace(2, 1e-4, 600) * np.where(np.eye(31, 600, -1), 0.2, 1)
+    adata = ad.AnnData(np.log1p(rng.poisson(rate * sizes[:, None]) / sizes[:, None]), var=pd.DataFrame(index=genes))
+    adata.obs["perturbation"], adata.obs["n"] = ["control", *genes[:30]], sizes
+    csc.tl.nodags(adata, n_cells_key="n")
+    shifts = csc.get.shifts(adata)
+    assert shifts["targeted"].sum() > 25
+    assert (~shifts["targeted"]).sum() <= 2
+    assert not arrows(adata)
+
+
 def test_interactions_are_named_and_pairs_in_one_pathway_plateau():
     def respond(hit, _):
         shared, masked = -1.0 * (hit("AA") | hit("BB")), 1.0 * (hit("CC") & ~hit("DD"))
