@@ -73,7 +73,7 @@ class _Fit:
         self.chosen, self.kappa = self.weights != 0, data.shift.new_tensor(LEAST_KAPPA)
         self.moved = self.targets.z(data).abs() > OUTLIER
 
-    def regressions(self, odds: Tensor, eligible: Tensor, slab: Tensor) -> Regressions:
+    def regressions(self, odds: Tensor, eligible: Tensor, slab: Tensor, centre: Tensor, width: Tensor) -> Regressions:
         """Choose the parents, given everything else."""
         seen, square = self.seen, self.weights.square()
         self.noise = (seen.variance + self.activities.error(seen) @ square).masked_fill_(~seen.free, torch.inf)
@@ -85,6 +85,8 @@ class _Fit:
             activity=activity,
             anchor=1 / seen.baseline_variance,
             prior=odds,
+            centre=centre,
+            width=width,
             eligible=eligible,
             start=self.chosen & eligible,
             weights=self.weights,
@@ -122,7 +124,7 @@ def fit_network(data: Experiments, allowed: Tensor, cells: Covariation | None) -
     while len(changes) < MAX_ROUNDS:
         eligible = allowed & ((tested | prior.linked()) if trusted else (tested & ~doubtful))
         odds, slab = prior.log_odds(), prior.tau
-        fit = state.regressions(odds + bonus, eligible, slab)
+        fit = state.regressions(odds + bonus, eligible, slab, *prior.slabs())
         change, weight = prior.refine(fit.estimate, fit.variance)
         # Late steps shrink as 1 / n, which averages over networks that would otherwise alternate.
         step, now = min(0.5, 3 / since) if since else 1.0, fit.odds.sigmoid() * eligible
@@ -156,9 +158,9 @@ def fit_network(data: Experiments, allowed: Tensor, cells: Covariation | None) -
 def fit_weights(data: Experiments, edges: Tensor, push: Tensor) -> Regressions:
     """Estimate the weights of the given edges, without selection or shrinkage."""
     state = _Fit(data, push)
-    state.chosen, state.moved = edges, edges
+    state.chosen, state.moved, zeros = edges, edges, torch.zeros_like(state.weights)
     for step in (1.0, 0.5, 0.5, 0.5, 0.5):
-        fit = state.regressions(torch.full_like(state.weights, -NEVER), edges, data.shift.new_tensor(_FLAT_SLAB))
+        fit = state.regressions(zeros - NEVER, edges, data.shift.new_tensor(_FLAT_SLAB), zeros, zeros + 1)
         state.update(fit, fit.estimate * edges * fit.estimate**2 / (fit.estimate**2 + fit.variance), step)
     return fit
 

@@ -36,6 +36,8 @@ class Responses:
     activity: Tensor  # the node's own, if it is a source
     anchor: Tensor  # the prior precision of the intercept
     prior: Tensor  # log-odds of each edge
+    centre: Tensor  # the prior mean of its weight
+    width: Tensor  # and the standard deviation, over that of the common slab
     eligible: Tensor  # whether it may be chosen
     start: Tensor  # the present parents
     weights: Tensor  # and their weights
@@ -74,12 +76,16 @@ class _Block:
     def __init__(self, x: Regressors, y: Responses, count: int) -> None:
         self.x, self.y, self.columns = x, y, (x.activity * x.slab).T.contiguous()
         self.parents = y.start.T.float().topk(count).indices
+        # A slab other than the standard normal adds to the normal equations, and changes the odds by a constant.
+        self.stiffness, self.pull = y.width**-2 - 1, y.centre / x.slab / y.width**2
+        self.prior = y.prior - self.pull * y.centre / x.slab / 2 - y.width.log()
         self.misfit = y.misfit * self._share_from_outside()
         self.precision = 1 / (y.noise + self.misfit)
         self.weighted = self.precision * x.level[:, None]
         self.total = self.weighted.sum(0) + y.anchor
         sums = self.columns @ self.weighted
         self.information = (self.columns.square() @ self.precision - sums.square() / self.total).clamp(min=0) + 1
+        self.information += self.stiffness
 
     def _without_feedback(self, pool: Tensor, where: Tensor) -> Tensor:
         """Give the candidates' activities, less the part of them that is the node's own shift coming back."""
@@ -105,8 +111,8 @@ class _Block:
 
     def _one_more(self, residual: Tensor) -> tuple[Tensor, Tensor]:
         """Give the weight and the log-odds of adding each source, with the other weights held."""
-        score = self.columns @ (self.precision * self._centred(residual)[0])
-        return score / self.information, self.y.prior + (score.square() / self.information - self.information.log()) / 2
+        score = self.columns @ (self.precision * self._centred(residual)[0]) + self.pull
+        return score / self.information, self.prior + (score.square() / self.information - self.information.log()) / 2
 
     def _equations(self, pool: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         # A node's child follows it, and so predicts it. Unless its own perturbation acts back, that is no evidence.
@@ -115,7 +121,8 @@ class _Block:
         sums = scaled @ self.x.level
         gram = scaled @ picked.mT - sums[:, :, None] * sums[:, None] / self.total[:, None, None]
         cross = scaled @ self._centred(self.y.shift)[0].T.contiguous()[:, :, None]
-        return picked, precise(gram), precise(cross[:, :, 0])
+        gram += self.stiffness.T.gather(1, pool).diag_embed()
+        return picked, precise(gram), precise(cross[:, :, 0] + self.pull.T.gather(1, pool))
 
     def _left(self, picked: Tensor, weight: Tensor) -> Tensor:
         return self.y.shift - (weight.to(picked)[:, None] @ picked)[:, 0].T
@@ -136,7 +143,7 @@ class _Block:
         """Search among ``size`` candidates a node."""
         y, pool = self.y, self._candidates(size)
         picked, gram, cross = self._equations(pool)
-        prior = y.prior.masked_fill(~y.eligible, -1e12).T.gather(1, pool).to(gram)
+        prior = self.prior.masked_fill(~y.eligible, -1e12).T.gather(1, pool).to(gram)
         found = select(gram, cross, prior, y.start.T.gather(1, pool).to(gram.device))
         residual = self._left(picked, found.weight * found.chosen)
         estimate, odds = self._one_more(residual)

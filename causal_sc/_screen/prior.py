@@ -88,11 +88,20 @@ class EdgePrior:
         odds = self._in_place(rate + lift + softplus(reverse) - softplus(lift + reverse), odds)
         return odds.masked_fill_(~self.allowed, NEVER)
 
+    def slabs(self) -> tuple[Tensor, Tensor]:
+        """Give the mean of each weight's prior, and its width over ``tau``.
+
+        A source that was not perturbed has only the weight that its link shows, so it cannot stand in for any other.
+        """
+        narrow = (self.links.z > SUGGESTIVE) & ~self._tested[self._core]
+        centre = self._beta * self.links.strength * narrow
+        width = (self._width * centre.abs() / self.tau).clamp(0.05, 1).where(narrow, 1)
+        return self._in_place(centre, torch.zeros_like(self._own)), self._in_place(width, torch.ones_like(self._own))
+
     def refine(self, estimate: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
         """Swap the wide slab, under which these posteriors were found, for the mixture that also uses the links.
 
-        Gives the change in the log-odds, and the weight's new posterior mean. A source that was not perturbed has
-        only the weight that its link shows.
+        Gives the change in the log-odds, and the weight's new posterior mean.
         """
         wide, spread = self._block(estimate), self._block(variance)
         centre = self._beta * self.links.strength
@@ -102,9 +111,10 @@ class EdgePrior:
         ratio = (
             pull * near - (information * near**2 + (near - centre) ** 2 / narrow + (information * narrow).log1p()) / 2
         )
-        share = self._share.where(self._tested[self._core], 1.0)
+        share = self._share
         ratio = ratio - (pull * wide + (spread / self.tau**2).log()) / 2 + share.log()
-        linked, mixed = self.links.z > SUGGESTIVE, torch.logaddexp(ratio, (1 - share).log())
+        linked = (self.links.z > SUGGESTIVE) & self._tested[self._core]
+        mixed = torch.logaddexp(ratio, (1 - share).log())
         mean = wide.lerp(near, (ratio - mixed).exp().where(linked, 0))
         return self._in_place(mixed.where(linked, 0), torch.zeros_like(estimate)), self._in_place(
             mean, estimate.clone()
