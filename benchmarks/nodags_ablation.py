@@ -11,7 +11,7 @@ from sklearn.metrics import average_precision_score
 import causal_sc as csc
 from causal_sc._screen import activity, covariation, network
 
-SEEDS = range(5)
+SEEDS = range(3)
 SCREENS = {
     "knock-down": {},
     "half targeted": {"n_targets": 25},
@@ -55,7 +55,7 @@ def ablation():
     return table
 
 
-def false_edges(n_screens=20):
+def false_edges(n_screens=10):
     """Count the calls in screens without edges, and in screens with shuffled labels."""
     counts = {"no edges": 0, "shuffled": 0}
     for seed in range(n_screens):
@@ -66,7 +66,7 @@ def false_edges(n_screens=20):
     return counts
 
 
-def design(seed, n_random=4):
+def design(seed, n_random=3):
     """Count the true edges that further experiments add, when they are chosen and when they are drawn at random."""
     whole, rng = csc.datasets.screen(rng=seed), np.random.default_rng(seed)
     left = rng.choice(whole.var_names, whole.n_vars // 2, replace=False)
@@ -85,5 +85,5 @@ def design(seed, n_random=4):
 
 if __name__ == "__main__":
     logging.getLogger("causal_sc").setLevel("ERROR")
-    print(pd.DataFrame(map(design, SEEDS)).round(1).T.to_string(), false_edges(), sep="\n\n", flush=True)
+    print(pd.DataFrame(map(design, range(5))).round(1).T.to_string(), false_edges(), sep="\n\n", flush=True)
     print(ablation().to_string())

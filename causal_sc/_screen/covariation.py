@@ -15,10 +15,10 @@ from causal_sc._runtime import precise
 from causal_sc._stats.regression import eigen, orthonormal
 from causal_sc._stats.testing import NORMAL_MAD
 
-from .model import MAX_GAIN
 from .noise import BIWEIGHT, OUTLIER
 
 MAX_FACTORS = 30
+_MAX_GAIN = 0.6  # of loops in the covariance; stronger ones would amplify the errors of their weights
 _HUB_LEAD = 1.3  # how much more of a hub's variance its factor explains than of any child's
 _LEAST_SHARE = 0.02  # of a gene's variance, for either kind of noise
 
@@ -71,7 +71,7 @@ class Covariation:
         ``D`` and ``L`` take steps towards their least-squares fit. With P the inverse of S and R the residual, the
         score of a link is ``P R P``, to which its own edges' part is added back.
         """
-        total = torch.linalg.inv(torch.ones_like(self._unit).diag() - (weights := _settling(weights)))
+        total = torch.linalg.inv(torch.ones_like(self._unit).diag() - (weights := _settling(weights.clamp(-1, 1))))
         outflow = weights.square().sum(1)
         for _ in range(2):
             latent = total.T @ (self._intrinsic[:, None] * total)
@@ -86,7 +86,7 @@ class Covariation:
         units = self._unit * self._unit[:, None] * self._off
         own = weights * (self.precision * latent).sum(1)[:, None] * (total * self.precision).sum(1)
         left = self.precision @ rest @ self.precision * units
-        strength = left + (own + own.T) * units
+        strength = (left + (own + own.T) * units).clamp(-1, 1)
         return Links(strength, strength.abs() / self._noise(left))
 
     def shared_noise(self, residual: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
@@ -144,8 +144,9 @@ def _without_hubs(loadings: Tensor) -> Tensor:
 
 
 def _settling(weights: Tensor) -> Tensor:
-    """Scale the weights until the spectral radius of their sizes, found by power iteration, is under 1."""
+    """Scale the weights until the spectral radius of their sizes, found by power iteration, is low."""
     vector, sizes = torch.ones_like(weights[0]), weights.abs()
-    for _ in range(20):
-        vector = vector / vector.norm() @ sizes + 1e-6
-    return weights * (MAX_GAIN / vector.norm()).clamp(max=1)
+    for _ in range(40):  # adding the vector itself keeps a loop from making the estimate oscillate
+        vector = vector + vector @ sizes
+        vector = vector / vector.norm()
+    return weights * (_MAX_GAIN / (vector @ sizes).norm().clamp(min=_MAX_GAIN))
