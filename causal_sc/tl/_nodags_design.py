@@ -50,7 +50,8 @@ def nodags_rank(
         As in :func:`nodags_predict`. Pass a positive number to rank activations after a knock-down screen.
     max_targets
         Also search combinations of up to this many targets, at most 4. The best of each size are extended by the best
-        single targets, and observed combinations are always scored. One is listed only if it beats its parts.
+        single targets, and observed combinations are always scored. One is listed only if it beats its parts by half
+        its standard error.
     n_top
         How many perturbations to list.
     key
@@ -104,7 +105,7 @@ def nodags_rank(
             break
         beam, earlier = scored(sorted(sets)), dict(zip(table["perturbation"], table["score"], strict=True))
         parts = [max(earlier.get(one[:at] + one[at + 1 :], 0) for at in range(size)) for one in beam["perturbation"]]
-        table = pd.concat([table, beam[beam["score"] > parts]])
+        table = pd.concat([table, beam[beam["score"] - beam["se"] / 2 > parts]])
     table = table.sort_values(["score", "tested"], ascending=False, kind="stable", ignore_index=True).head(n_top)
     return table.assign(perturbation=table["perturbation"].map("+".join))
 
