@@ -25,7 +25,6 @@ VARIANTS = {
     "push read off the transcript": lambda: patch.object(
         activity.Activities, "_fitted_push", lambda self, *_: self.push
     ),
-    "least kappa 0.01": lambda: patch.object(network, "LEAST_KAPPA", 0.01),
     "least kappa halved": lambda: patch.object(network, "LEAST_KAPPA", network.LEAST_KAPPA / 2),
     "least kappa doubled": lambda: patch.object(network, "LEAST_KAPPA", network.LEAST_KAPPA * 2),
 }
