@@ -105,7 +105,10 @@ def revise(found: Findings, neural: Neural, screen: Screen, allowed: NDArray) ->
     z = found.z[at] * np.sign(found.weight[at] * weight)
     if trained.flow.contractive:
         pvalue = np.minimum(2 * np.minimum(pvalue, chi_sf(_bent_responses(neural.cells))), 1)
-        z = critical_z(pvalue)
+        z = np.maximum(critical_z(pvalue), z)
+
+    # An edge of the linear fit has its test already. The two share the error rate.
+    pvalue = 2 * np.minimum(pvalue * (allowed & found.tested[:, None]).sum(), found.pvalue[at])
 
     def placed(whole: NDArray, part: NDArray | float) -> NDArray:
         whole = whole.copy()
@@ -118,7 +121,7 @@ def revise(found: Findings, neural: Neural, screen: Screen, allowed: NDArray) ->
         odds=placed(found.odds, odds),
         chosen=placed(found.chosen, odds > 0),
         z=placed(found.z, z * tested),
-        pvalue=placed(found.pvalue, pvalue * (allowed & found.tested[:, None]).sum()),
+        pvalue=placed(found.pvalue, pvalue),
         rivalry=placed(found.rivalry, 0),
     )
 

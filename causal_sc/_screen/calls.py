@@ -56,7 +56,7 @@ def findings(network: Network) -> Findings:
     )  # fmt: skip
     # Taking the slab out of the posterior leaves the least-squares z value.
     plain = estimate[chosen] / np.sqrt(variance[chosen] * np.maximum(1 - variance[chosen] / network.slab**2, 1e-6))
-    pvalue = np.ones(odds.shape)
+    pvalue = np.full(odds.shape, np.inf)
     pvalue[chosen] = chi_sf(plain) * attention.sum(dtype=float) / np.maximum(attention[chosen], 1e-30)
     z = z * np.sign(estimate)
     return Findings(weight, np.sqrt(variance), odds, chosen, z, pvalue, rival, rivalry, tested, leader, group)

@@ -74,7 +74,7 @@ class Shifts:
         group = parts.group[rows]
         share = (parts.sizes[rows] / sizes[group]).astype(np.float32)
         shift = parts.values[rows, genes] / self.scale[genes] - self.origin[genes]
-        return shift, self.variance[group, genes] / (share[:, None] if isinstance(genes, slice) else share)
+        return shift, self.variance[group, genes] / share.reshape(-1, *[1] * (shift.ndim - 1))
 
 
 def estimate_shifts(screen: Screen, moments: Moments) -> Shifts:
