@@ -72,9 +72,9 @@ class Shifts:
     def of_parts(self, parts: Means, rows: NDArray, genes: NDArray | slice, sizes: NDArray) -> tuple[NDArray, NDArray]:
         """Give the shifts of some guides or replicates, and their variances. ``sizes`` are those of the groups."""
         group = parts.group[rows]
-        share = (parts.sizes[rows] / sizes[group]).astype(np.float32)
+        share = np.asarray(parts.sizes[rows] / sizes[group], np.float32)
         shift = parts.values[rows, genes] / self.scale[genes] - self.origin[genes]
-        return shift, self.variance[group, genes] / share.reshape(-1, *[1] * (shift.ndim - 1))
+        return shift, (self.variance[group, genes].T / share).T
 
 
 def estimate_shifts(screen: Screen, moments: Moments) -> Shifts:
