@@ -66,7 +66,7 @@ class Shifts:
         """Adjust the two-sided p-values of all shifts together. Those of p over 0.1 are not told apart, and get 1."""
         size, q = np.abs(self.z), np.ones(self.estimate.shape, np.float32)
         small = size > special.ndtri(0.95)
-        q[small] = fdr_bh(2 * special.ndtr(-size[small].astype(float)), self.free.any(1).sum() * q.shape[1])
+        q[small] = fdr_bh(2 * special.ndtr(-size[small].astype(float)), self.free.any(1).sum() * len(self.scale))
         return q
 
     def of_parts(self, parts: Means, rows: NDArray, genes: NDArray | slice, sizes: NDArray) -> tuple[NDArray, NDArray]:
