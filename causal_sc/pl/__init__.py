@@ -17,8 +17,8 @@ from ._geass_pairs import geass_distances, geass_response, geass_samples, geass_
 from ._geass_programmes import geass_programmes
 from ._geass_regulators import geass_drivers, geass_regulator
 from ._geass_time import geass_time
-from ._nodags import nodags, nodags_heatmap
-from ._nodags_checks import nodags_efficacy, nodags_evaluation, nodags_prediction, nodags_training
+from ._nodags import nodags, nodags_heatmap, nodags_shifts
+from ._nodags_checks import nodags_calibration, nodags_efficacy, nodags_evaluation, nodags_prediction, nodags_training
 
 __all__ = [
     "geass",
@@ -36,9 +36,11 @@ __all__ = [
     "geass_time",
     "geass_training",
     "nodags",
+    "nodags_calibration",
     "nodags_efficacy",
     "nodags_evaluation",
     "nodags_heatmap",
     "nodags_prediction",
+    "nodags_shifts",
     "nodags_training",
 ]
