@@ -64,6 +64,8 @@ def _run(method: str, options: dict[str, Any]) -> None:
     _files.check_outputs(outputs, tables.values())
     if "prior" in tables:
         options["prior"] = _files.read_table(tables["prior"], ["source"], optional=["target"])
+    if len(options.get("fates", ())) == 1:
+        options["fates"] = options["fates"][0]
     if "annotations" in tables:
         options["annotations"] = _files.read_table(tables["annotations"], ["source", "target"])
     if "targets" in tables:
@@ -101,6 +103,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--graph-kind", choices=["auto", "space", "time"], help="override how the graph is read")
     add("--cell-type-key", metavar="KEY", help="obs column of cell types, or obsm table of their proportions")
     add("--sample-key", metavar="COLUMN", help="obs column of slides or samples")
+    add("--prior", type=Path, metavar="TABLE", help="CSV or TSV of allowed pairs (source, target) or sources (source)")
+    add(
+        "--fates",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="terminal cell types, or one obsm key of their chances",
+    )
     add("--n-genes", type=int, metavar="N", help="select exactly this many genes instead of cutting at --fdr")
 
     add = _with_shared_options(command("nodags", "Learn a gene network from a perturbation screen.")).add_argument

@@ -189,3 +189,15 @@ def test_a_file_that_is_no_anndata_is_never_replaced(hdf5, capsys):
     assert main([*NODAGS, "-o", "out.h5ad"]) == 1
     assert "other than an AnnData" in capsys.readouterr().err
     assert everything() == before
+
+
+def test_geass_takes_regulators_and_fates():
+    adata = csc.datasets.trajectory(n_cells=400, n_genes=20, n_cascade=6)
+    adata.write_h5ad("cells.h5ad")
+    pd.DataFrame({"source": adata.var_names[:5]}).to_csv("factors.csv", index=False)
+    command = "geass cells.h5ad -o out.h5ad --graph velocity_graph --prior factors.csv --cell-type-key clusters"
+    assert main([*command.split(), "--fates", "late A", "late B"]) == 0
+    drivers = csc.get.drivers(ad.read_h5ad("out.h5ad"))
+    assert set(zip(drivers["gene"], drivers["fate"], strict=True)) == {
+        (gene, fate) for gene in adata.var_names[:5] for fate in ("late A", "late B")
+    }

@@ -189,15 +189,24 @@ def small_screen(**options):
     return csc.datasets.screen(**{"n_genes": 8, "n_cells_per_perturbation": 60, "n_controls": 100, **options})
 
 
+def _in_pseudotime():
+    adata = csc.datasets.trajectory(n_cells=600, n_genes=20, n_cascade=6)
+    del adata.layers["unspliced"]
+    csc.pp.time_graph(adata, "pseudotime", groupby="lineage")
+    return adata
+
+
 CALLS = {
     "tissue": lambda: (csc.tl.geass, csc.datasets.tissue(n_cells=500, n_genes=20, n_pairs=2, effect=1), {}),
     "cell types": lambda: (
         csc.tl.geass, csc.datasets.tissue(n_cells=1500, n_genes=20, n_pairs=2, effect=1),
         {"cell_type_key": "cell_type", "sample_key": "sample"},
     ),
+    "stages": lambda: (csc.tl.geass, _in_pseudotime(), {"graph": "time_graph"}),
     "series": lambda: (csc.tl.geass, csc.datasets.series(n_genes=15), {"graph": "time_graph"}),
     "velocity": lambda: (
-        csc.tl.geass, csc.datasets.trajectory(n_cells=400, n_genes=20, n_cascade=6), {"graph": "velocity_graph"},
+        csc.tl.geass, csc.datasets.trajectory(n_cells=400, n_genes=20, n_cascade=6),
+        {"graph": "velocity_graph", "cell_type_key": "clusters", "fates": ["late A", "late B"]},
     ),
     "soft": lambda: (csc.tl.nodags, small_screen(), {"mechanism": "neural"}),
     "hard": lambda: (csc.tl.nodags, small_screen(), {"mechanism": "neural", "intervention": "hard"}),

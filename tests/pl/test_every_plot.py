@@ -8,8 +8,13 @@ import pytest
 import causal_sc as csc
 from causal_sc import pl
 
-ARGUMENTS = {"geass_time": ["time"], "geass_senders": ["cell_type"], "geass_samples": ["sample", "condition"]}
-every_plot = pytest.mark.parametrize("name", pl.__all__)
+ARGUMENTS = {
+    "geass_time": ["time"],
+    "geass_regulator": ["time"],
+    "geass_senders": ["cell_type"],
+    "geass_samples": ["sample", "condition"],
+}
+every_plot = pytest.mark.parametrize("name", [name for name in pl.__all__ if name != "geass_drivers"])  # needs fates
 
 
 def draw(name, results, **options):

@@ -49,8 +49,13 @@ def test_every_table_and_plot_of_tissue_works():
         csc.get.strength(adata).mean(), rel=1e-3
     )
     assert len(csc.get.contrast(adata, "sample", "condition")) == len(csc.get.edges(adata, "geass"))
-    arguments = {"geass_time": ["time"], "geass_senders": ["cell_type"], "geass_samples": ["sample"]}
-    for name in (name for name in csc.pl.__all__ if name.startswith("geass")):
+    arguments = {
+        "geass_time": ["time"],
+        "geass_regulator": ["time"],
+        "geass_senders": ["cell_type"],
+        "geass_samples": ["sample"],
+    }
+    for name in (name for name in csc.pl.__all__ if name.startswith("geass") and name != "geass_drivers"):
         ax = getattr(csc.pl, name)(adata, *arguments.get(name, ()), show=False)
         assert ax.has_data() or ax.texts
         plt.close(ax.figure)
