@@ -16,7 +16,7 @@ from causal_sc._stats.testing import chi_sf, critical_z, detectable, fdr_bh, und
 
 from .edges import edges
 from .fates import drivers
-from .leads import Leads, columns, leads
+from .leads import Leads, columns, followed, leads
 from .programmes import Programmes, find_programmes
 from .rates import Data, Rates, read_rates
 from .regulators import CONTENDER
@@ -77,12 +77,14 @@ def fit(
     n_tests = under_dependence(candidates.n_pairs * len(rates.lags) * (1 + lineages.shape[1]))
     states = States(rates.level, rates.signal)
     found = _leads(rates, states, candidates)
-    allowed = torch.as_tensor(candidates.mask(candidates.sources, candidates.targets), device=data.device)
+    parts = candidates.mask(candidates.sources, candidates.targets), candidates.sources, candidates.targets
+    allowed, sources, targets = (torch.as_tensor(part, device=data.device) for part in parts)
     score, tables = found.z * allowed, [pd.DataFrame(columns=list(_EDGES))]
     # A gene may also change with one regulator, and not with the shared states.
     at_rest, best = rates.at_rest.copy(), chi_sf(score.amax(0).cpu().numpy()) * candidates.n_pairs
     at_rest[candidates.targets] = np.minimum(at_rest[candidates.targets], best)
     rates = replace(rates, at_rest=at_rest)
+    score *= followed(rates, states, found.weight, sources, targets)
     associations = _associations(found._replace(z=score * settings.moments), rates, candidates)
     if settings.moments and rates.source != "drift":
         score, table = edges(rates, states, found, candidates, n_tests, rng, adjust=settings.adjust)

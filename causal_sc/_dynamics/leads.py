@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     Pick = Callable[[Tensor], Tensor]
 
 BLOCK_GENES = 256
+ALIKE = 0.5  # the correlation of two waves that lie a sixth of a period apart
 
 
 class Leads(NamedTuple):
@@ -64,6 +65,16 @@ def leads(rates: Rates, states: States, source: Pick, targets: Sequence[Pick]) -
         together = x.T @ production / other * weight.sign() / max(n**-0.5, MIN_ERROR)
         parts.append(torch.stack([weight, se, torch.minimum(z, together).clamp_min(0)]))
     return Leads(*torch.cat(parts, 2))
+
+
+def followed(rates: Rates, states: States, weight: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
+    """Mark the pairs whose course through the cell states is much the same, or its mirror where ``weight`` is negative.
+
+    "a raises b" and "b lowers a" trace the same loop, and only this tells them apart. A late gene and an early pulse
+    are opposed a little, just by being on at different times, and that is no order. On a track, time itself tells.
+    """
+    course = torch.nn.functional.normalize(states.scores.T @ rates.level, dim=0)
+    return (course[:, sources].T @ course[:, targets] * weight.sign() >= ALIKE) | (rates.source == "track")
 
 
 def _loop(profile: Profile, source: Pick, target: Pick) -> Tensor:

@@ -19,7 +19,7 @@ from causal_sc._geass.seeds import Seed, find_seeds
 from causal_sc._stats.regression import MIN_DOF, standardize
 from causal_sc._stats.testing import chi_sf, fdr_bh, under_dependence
 
-from .leads import columns, leads
+from .leads import columns, followed, leads
 from .states import MAX_GENES, States
 from .terms import N_RUNS
 
@@ -103,9 +103,10 @@ def _informative(rates: Rates, candidates: Candidates) -> NDArray[np.intp]:
 
 
 def _evidence(training: Rates, allowed: NDArray[np.bool_]) -> Tensor:
-    everything = columns(torch.arange(len(allowed), device=training.level.device))
-    found = leads(training, States(training.level, training.signal), lambda x: x, everything)
-    return found.z.copysign(found.weight) * torch.as_tensor(allowed, device=found.z.device)
+    genes, states = torch.arange(len(allowed), device=training.level.device), States(training.level, training.signal)
+    found = leads(training, states, lambda x: x, columns(genes))
+    usable = torch.as_tensor(allowed, device=genes.device) & followed(training, states, found.weight, genes, genes)
+    return found.z.copysign(found.weight) * usable
 
 
 def _seeds(z: Tensor) -> list[Seed[None]]:

@@ -110,7 +110,7 @@ def test_clusters_are_set_apart_and_a_curve_is_not(seed):
 
 def test_a_graph_is_read_as_tracks_stages_or_drift():
     order = np.random.default_rng(0).permutation(12)
-    later = sparse.csr_array(sparse.block_diag([np.triu(np.ones((6, 6)), 1)] * 2).toarray()[np.ix_(order, order)])
+    later = sparse.csr_array(np.kron(np.eye(2), np.triu(np.ones((6, 6)), 1))[np.ix_(order, order)])
     tracks = read_clock(later, "time", None)
     assert isinstance(tracks, Tracks)
     assert sorted(np.split(order[tracks.in_order()], 2), key=min)[1].tolist() == [7, 8, 9, 10, 11]

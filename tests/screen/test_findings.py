@@ -200,7 +200,7 @@ def test_interactions_are_named_and_pairs_in_one_pathway_plateau():
 
 def test_no_prediction_falls_below_zero_expression():
     adata = csc.tl.nodags(csc.datasets.screen(n_genes=8), copy=True)
-    floor = -adata.to_df()[adata.obs["perturbation"] == "control"].mean()
+    floor = -np.asarray(adata[adata.obs["perturbation"] == "control"].X.mean(0)).ravel()
     for strength in (None, -20):
         predicted = csc.tl.nodags_predict(adata, "+".join(adata.var_names), strength=strength)
         assert (predicted >= floor - 1e-4).all(axis=None)
