@@ -84,7 +84,7 @@ def fit(
 ) -> Fit:
     """Run every stage that ``settings`` asks for."""
     layout, level = locate(slides.graph, slides.coordinates, slides.sample), settings.fdr or 0.0
-    n_types = int((np.bincount(slides.cell_type) >= MIN_RECEIVERS).sum()) if slides.cell_type.any() else 0
+    n_types = int((np.bincount(slides.cell_type) >= MIN_RECEIVERS).sum())
     exposures = _exposures(slides, layout, TESTED_CELLS + TESTED_PER_TYPE * n_types, settings, device)
     cells, nothing = exposures[0].cells, np.zeros(0, np.intp)
     family = Family.of(cells, candidates)
