@@ -76,9 +76,10 @@ def fit(
     candidates = _affordable(candidates, rates)
     n_tests = under_dependence(candidates.n_pairs * len(rates.lags) * (1 + lineages.shape[1]))
     states = States(rates.level, rates.signal)
-    found = _leads(rates, states, candidates)
     parts = candidates.mask(candidates.sources, candidates.targets), candidates.sources, candidates.targets
     allowed, sources, targets = (torch.as_tensor(part, device=data.device) for part in parts)
+    picks = (lambda x: x[:, sources]), columns(targets)
+    found = leads(rates, states, *picks)
     score, tables = found.z * allowed, [pd.DataFrame(columns=list(_EDGES))]
     # A gene may also change with one regulator, and not with the shared states.
     at_rest, best = rates.at_rest.copy(), chi_sf(score.amax(0).cpu().numpy()) * candidates.n_pairs
@@ -93,7 +94,7 @@ def fit(
             if within.sum() >= 3 * MIN_DOF:
                 part = rates.among(np.flatnonzero(within))
                 own = States(part.level, part.signal)
-                found = _leads(part, own, candidates) if part.profile else found
+                found = leads(part, own, *picks) if part.profile else found
                 tables.append(edges(part, own, found, candidates, n_tests, rng, adjust=settings.adjust)[1])
                 tables[-1]["receiver"] = number
     table = stacked(tables).astype(_EDGES)
@@ -116,11 +117,6 @@ def _affordable(candidates: Candidates, rates: Rates) -> Candidates:
     sources, signal = candidates.sources, rates.signal.cpu().numpy()
     kept = np.sort(sources[np.argsort(-signal[sources], kind="stable")[: MAX_TERMS // (2 * len(rates.lags))]])
     return replace(candidates, sources=kept)
-
-
-def _leads(rates: Rates, states: States, candidates: Candidates) -> Leads:
-    sources, targets = (torch.as_tensor(g, device=rates.level.device) for g in (candidates.sources, candidates.targets))
-    return leads(rates, states, lambda x: x[:, sources], columns(targets))
 
 
 def _associations(found: Leads, rates: Rates, candidates: Candidates) -> pd.DataFrame:

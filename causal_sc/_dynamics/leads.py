@@ -73,8 +73,10 @@ def followed(rates: Rates, states: States, weight: Tensor, sources: Tensor, targ
     "a raises b" and "b lowers a" trace the same loop, and only this tells them apart. A late gene and an early pulse
     are opposed a little, just by being on at different times, and that is no order. On a track, time itself tells.
     """
+    if rates.source == "track":
+        return torch.ones_like(weight, dtype=torch.bool)
     course = torch.nn.functional.normalize(states.scores.T @ rates.level, dim=0)
-    return (course[:, sources].T @ course[:, targets] * weight.sign() >= ALIKE) | (rates.source == "track")
+    return course[:, sources].T @ course[:, targets] * weight.sign() >= ALIKE
 
 
 def _loop(profile: Profile, source: Pick, target: Pick) -> Tensor:
