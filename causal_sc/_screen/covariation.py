@@ -19,7 +19,7 @@ from .noise import BIWEIGHT, OUTLIER
 
 MAX_FACTORS = 30
 _MAX_GAIN = 0.6  # of loops in the covariance; stronger ones would amplify the errors of their weights
-_HUB_LEAD = 1.3  # how much more of a hub's variance its factor explains than of any child's
+_HUB_SHARE, _HUB_LEAD = 0.6, 1.3  # what its factor explains of a hub, and how much more than of any child
 _LEAST_SHARE = 0.02  # of a gene's variance, for either kind of noise
 
 
@@ -37,8 +37,8 @@ class Covariation:
     ``D`` is the intrinsic noise, which travels along edges, and ``L`` holds the loadings of hidden cell states.
     """
 
-    def __init__(self, scatter: Tensor, freedom: int, n_factors: int | None, device: torch.device) -> None:
-        size, self._freedom = len(scatter), freedom
+    def __init__(self, scatter: Tensor, freedom: int, n_factors: int | None, untargeted: Tensor) -> None:
+        size, device, self._freedom = len(scatter), untargeted.device, freedom
         spread = scatter.diagonal().clamp(min=1e-30).sqrt()
         correlation = (scatter / spread / spread[:, None]).fill_diagonal_(1)
         identity = torch.ones_like(spread).diag()
@@ -50,7 +50,7 @@ class Covariation:
         count = _n_factors(spectrum, freedom) if n_factors is None else n_factors
         self.loadings = (axes[:, :count] * (spectrum[:count] - spectrum[count:].mean()).clamp(min=1e-6).sqrt()).T
         if n_factors is None:
-            self.loadings = _without_hubs(self.loadings)
+            self.loadings = _without_hubs(self.loadings, untargeted)
         self.leading = (axes * spectrum.clamp(min=0).sqrt()).T[: 2 * MAX_FACTORS]  # enough to draw cells from
         self._intrinsic = torch.full_like(self._unit, 0.3)
 
@@ -130,12 +130,17 @@ def _n_factors(spectrum: Tensor, freedom: int) -> int:
     return min(int((spectrum > edge).sum()), MAX_FACTORS, size // 4)
 
 
-def _without_hubs(loadings: Tensor) -> Tensor:
-    """Drop each factor that is really a gene: one that it mostly explains, and far better than any other."""
+def _without_hubs(loadings: Tensor, untargeted: Tensor) -> Tensor:
+    """Drop each factor that is really an ``untargeted`` gene, so that this gene can explain its children's shifts.
+
+    Such a factor explains most of the gene, far more of it than of any other, and lies mostly in genes that follow it
+    alone. Among many factors, a gene that loads on all of them meets the first two conditions by chance.
+    """
     while len(loadings):
         shares = loadings.square().sum(0)
-        along = (loadings.T @ loadings).square() / shares[:, None].clamp(min=1e-9)
-        hubs = (shares > 0.5) & (shares > _HUB_LEAD * along.fill_diagonal_(0).amax(1))
+        along = ((loadings.T @ loadings).square() / shares[:, None].clamp(min=1e-9)).fill_diagonal_(0)
+        followed = (along * (along > shares / 2)).sum(1) > along.sum(1) / 2
+        hubs = untargeted & followed & (shares > _HUB_SHARE) & (shares > _HUB_LEAD * along.amax(1))
         if not hubs.any():
             break
         direction = loadings[:, (shares * hubs).argmax()]

@@ -78,7 +78,8 @@ def observe(screen: Screen, settings: Settings, device: torch.device) -> Observe
     shifts = estimate_shifts(screen, moments)
     if screen.n_cells is None and moments.freedom > 1:
         scatter = precise(torch.zeros((), device=device)).new_tensor(moments.scatter)
-        cells = Covariation(scatter, moments.freedom, 0 if settings.hard else settings.n_factors, device)
+        untargeted = torch.as_tensor(screen.hits.sum(0)[screen.core] == 0, device=device)
+        cells = Covariation(scatter, moments.freedom, 0 if settings.hard else settings.n_factors, untargeted)
         products = target_products(screen, moments) if settings.hard else None
     efficacy = assess(screen, moments, shifts, cells.precision.cpu().numpy() if cells else None, products)
     return Observed(screen, moments, shifts, cells, products, efficacy, device)
