@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import optimize, sparse
 
-from causal_sc._screen.calls import findings
 from causal_sc._screen.fit import linear_model
 from causal_sc._screen.network import LEAST_KAPPA
 from causal_sc._screen.prior import CONFIRMED
@@ -101,7 +100,7 @@ def _unseen_folds(lessons: Lessons, fit: Fit, groups: NDArray, allowed: NDArray)
         network = np.zeros((len(held), len(genes)), np.float32)
         if refit:
             again = observed.network(allowed, np.isin(np.arange(observed.screen.n_groups), groups[kept]))
-            network = linear_model(observed, again, findings(again)).linear_shifts(hits[held], None, genes)
+            network = linear_model(observed, *again).linear_shifts(hits[held], None, genes)
         yield held, fit_experts(lessons[kept], fit.model).of_unseen(hits[held], network, genes)
 
 

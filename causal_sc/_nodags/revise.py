@@ -108,7 +108,7 @@ def revise(found: Findings, neural: Neural, screen: Screen, allowed: NDArray) ->
         z = np.maximum(critical_z(pvalue), z)
 
     # An edge of the linear fit has its test already. The two share the error rate.
-    pvalue = 2 * np.minimum(pvalue * (allowed & found.tested[:, None]).sum(), found.pvalue[at])
+    pvalue = 2 * np.minimum(pvalue * (allowed & found.tested[:, None]).sum(), np.exp(found.log_p[at].astype(float)))
 
     def placed(whole: NDArray, part: NDArray | float) -> NDArray:
         whole = whole.copy()
@@ -121,7 +121,7 @@ def revise(found: Findings, neural: Neural, screen: Screen, allowed: NDArray) ->
         odds=placed(found.odds, odds),
         chosen=placed(found.chosen, odds > 0),
         z=placed(found.z, z * tested),
-        pvalue=placed(found.pvalue, pvalue),
+        log_p=placed(found.log_p, np.log(np.maximum(pvalue, 1e-300))),
         rivalry=placed(found.rivalry, 0),
     )
 

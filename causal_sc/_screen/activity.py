@@ -8,7 +8,7 @@ its children move together.
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import torch
@@ -59,6 +59,10 @@ class Activities:
                 0, data.group, square
             )[data.group]
         return square * ~self._targets.defining
+
+    def known(self, data: Experiments) -> KnownActivities:
+        """Give the activities as they stand."""
+        return KnownActivities(self.level, self.push, self.error(data), self.leeway(data))
 
     def dominated(self, data: Experiments) -> Tensor:
         """Mark the sources that other perturbations move more than their own does."""
@@ -114,6 +118,32 @@ class Activities:
         )  # half a dozen clear cases overturn the belief that transcripts tell the truth
         prior = (evidence.softmax(0) @ priors)[:, None].where(targets.clear, (-(theta**2) / 2).softmax(0))
         return targets.push * (((prior + 1e-4).log() + fit).softmax(0).T @ theta[:, 0]).exp()
+
+
+@dataclass(frozen=True)
+class KnownActivities:
+    """Those of some sources as a fit left them. They serve genes that are only read out, and so never act back."""
+
+    level: Tensor
+    push: Tensor
+    known_error: Tensor
+    known_leeway: Tensor
+
+    def error(self, _: Experiments) -> Tensor:
+        """See :class:`Activities`."""
+        return self.known_error
+
+    def leeway(self, _: Experiments) -> Tensor:
+        """See :class:`Activities`."""
+        return self.known_leeway
+
+    def feedback(self, data: Experiments, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """Give none."""
+        return torch.zeros_like(data.shift), torch.zeros_like(weights)
+
+    def of_sources(self, rows: Tensor) -> KnownActivities:
+        """Keep these sources."""
+        return KnownActivities(*(part[..., rows] for part in vars(self).values()))
 
 
 def with_unmeasured(data: Experiments, targets: Targets, chosen: Tensor) -> Experiments | None:

@@ -9,15 +9,19 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from causal_sc._stats.testing import chi_sf, fdr_bh
+from causal_sc._stats.testing import fdr_bh
 
 from .guides import ONE_SIDED, by_part, of_one_guide, support
-from .prior import SUGGESTIVE
+from .prior import NEVER, SUGGESTIVE
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from numpy.typing import NDArray
+    from torch import Tensor
 
     from .design import Screen
+    from .experiments import Experiments
     from .moments import Moments
     from .network import Network
     from .shifts import Shifts
@@ -35,31 +39,50 @@ class Findings:
     odds: NDArray  # log-odds that the edge exists
     chosen: NDArray
     z: NDArray  # from the perturbation of the source alone; positive where it agrees with the weight
-    pvalue: NDArray  # at the chosen edges: from the perturbations, over the test's share of the error rate
+    log_p: NDArray  # at the chosen edges: of the p-value from the perturbations, over the test's share of the FDR
     rival: NDArray
     rivalry: NDArray
+    eligible: NDArray  # whether the edge could be chosen
     tested: NDArray  # sources
     leader: NDArray  # sources
     group: NDArray  # sources: the perturbation that defines the weights
+    factor: NDArray  # nodes: the noise that the network leaves, as in `Shifts`
+    drift: NDArray  # nodes
 
 
-def findings(network: Network) -> Findings:
-    """Bring a linear fit to the host."""
-    fit, targets = network.fit, network.targets
-    defining = network.data.group[targets.defining.float().argmax(0)]
-    weight, estimate, variance, odds, chosen, z, attention, rival, rivalry, tested, leader, group = (
-        part.cpu().numpy()
-        for part in (
-            network.weight, fit.estimate, fit.variance, fit.odds, fit.chosen, network.z, network.attention, fit.rival,
-            fit.rivalry, network.data.tested, targets.leader, defining,
-        )
+def findings(parts: Iterable[tuple[tuple[NDArray, ...], Network]], core: Network, data: Experiments) -> Findings:
+    """Bring the ``parts`` of a linear fit to the host, each with its sources and nodes. ``core`` is among them."""
+    shape, total = (len(data.sources), data.shift.shape[1]), 0.0
+    numbers = {name: np.zeros(shape, np.float32) for name in ("weight", "se", "z", "rivalry")}
+    marks = {name: np.zeros(shape, bool) for name in ("chosen", "eligible")}
+    defining = data.group[core.targets.defining.float().argmax(0)]
+    found = Findings(
+        **numbers, **marks, odds=np.full(shape, NEVER, np.float32), log_p=np.full(shape, np.inf, np.float32),
+        rival=np.zeros(shape, np.int16), tested=_host(data.tested), leader=_host(core.targets.leader),
+        group=_host(defining), factor=_host(data.factor).copy(), drift=_host(data.drift).copy(),
     )  # fmt: skip
-    # Taking the slab out of the posterior leaves the least-squares z value.
-    plain = estimate[chosen] / np.sqrt(variance[chosen] * np.maximum(1 - variance[chosen] / network.slab**2, 1e-6))
-    pvalue = np.full(odds.shape, np.inf)
-    pvalue[chosen] = chi_sf(plain) * attention.sum(dtype=float) / np.maximum(attention[chosen], 1e-30)
-    z = z * np.sign(estimate)
-    return Findings(weight, np.sqrt(variance), odds, chosen, z, pvalue, rival, rivalry, tested, leader, group)
+    for at, part in parts:
+        fit, sources, nodes = part.fit, at[0][:, 0], at[1][0]
+        by_edge = {
+            "weight": part.weight, "se": fit.variance.sqrt(), "odds": fit.odds, "chosen": fit.chosen,
+            "z": part.z * fit.estimate.sign(), "rivalry": fit.rivalry, "eligible": part.eligible,
+        }  # fmt: skip
+        for name, values in by_edge.items():
+            getattr(found, name)[at] = _host(values)
+        found.rival[at] = sources[_host(fit.rival)]
+        found.factor[nodes], found.drift[nodes] = _host(part.data.factor), _host(part.data.drift)
+        estimate, variance, attention = (_host(v[fit.chosen]) for v in (fit.estimate, fit.variance, part.attention))
+        # Taking the slab out of the posterior leaves the least-squares z value.
+        plain = np.abs(estimate) / np.sqrt(variance * np.maximum(1 - variance / part.slab**2, 1e-6))
+        row, column = np.nonzero(_host(fit.chosen))
+        found.log_p[sources[row], nodes[column]] = special.log_ndtr(-plain) - np.log(np.maximum(attention, 1e-30) / 2)
+        total += float(part.attention.sum())
+    found.log_p[found.chosen] += np.log(max(total, 1e-30))
+    return found
+
+
+def _host(tensor: Tensor) -> NDArray:
+    return tensor.cpu().numpy()
 
 
 def ranking(found: Findings) -> NDArray:
@@ -97,8 +120,8 @@ def edge_table(found: Findings, screen: Screen, moments: Moments, shifts: Shifts
     error = np.maximum(special.expit(-found.odds[at].astype(float)) - shared, 0)[usable]
     order, posterior = np.argsort(error, kind="stable"), np.empty(len(error))
     posterior[order] = np.cumsum(error[order]) / np.arange(1, len(error) + 1)
-    table["qvalue"] = 1.0
-    table.loc[usable, "qvalue"] = np.max([posterior, error / _WORST, fdr_bh(found.pvalue[at][usable], 1)], 0)
+    table["qvalue"], pvalue = 1.0, np.exp(found.log_p[at][usable].astype(float))
+    table.loc[usable, "qvalue"] = np.max([posterior, error / _WORST, fdr_bh(pvalue, 1)], 0)
 
     twins = _twins(found, source, target, screen.sources)
     table["probability"] = probability / (1 + np.bincount(twins[0], minlength=len(table)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -35,7 +35,7 @@ class Experiments:
     factor: Tensor  # nodes; this and the next are as in `Shifts`
     least_factor: Tensor  # genes
     drift: Tensor
-    order: Tensor  # the genes, by expression
+    expression: Tensor  # genes: the baseline, in the units of the data
     widening: Tensor | None  # of a variance that is known from the spread of the groups alone
     free: Tensor  # whether the node is not targeted
     level: Tensor  # experiments: 1 for a mean, which shares the error of the baseline
@@ -60,12 +60,23 @@ class Experiments:
         """The variance of each node's baseline."""
         return self.baseline_sampling * self.factor
 
+    def of_nodes(self, nodes: Tensor) -> Experiments:
+        """Keep these ascending nodes. The sources are numbered anew, which holds only if they are among them."""
+        genes = nodes[nodes < self.n_genes]
+        by_node = ("shift", "sampling", "baseline_sampling", "factor", "drift", "free")
+        kept: dict[str, Any] = {name: getattr(self, name)[..., nodes] for name in by_node}
+        return replace(
+            self, **kept, least_factor=self.least_factor[genes], expression=self.expression[genes], n_genes=len(genes),
+            widening=None if self.widening is None else self.widening[genes],
+            sources=(nodes < self.sources[:, None]).sum(1),
+        )  # fmt: skip
+
     def given(self, residual: Tensor, n_parents: Tensor) -> Experiments:
         """Estimate the noise again from what a network with so many parents a node leaves of the shifts."""
         residual, sampling, free = (part[:, : self.n_genes] for part in (residual, self.sampling, self.free))
         if self.widening is None:
             return replace(
-                self, drift=torch.cat([drift(residual, sampling, free, self.order), self.drift[self.n_genes :]])
+                self, drift=torch.cat([drift(residual, sampling, free, self.expression), self.drift[self.n_genes :]])
             )
         factor = clipped_mean(residual.square() / sampling, free, n_parents[: self.n_genes])
         factor = factor.maximum(self.least_factor) * self.widening
@@ -97,9 +108,9 @@ def experiments(
         sampling=padded(shifts.sampling[group], UNKNOWN),
         baseline_sampling=padded(shifts.baseline_sampling, 1 / UNKNOWN),
         factor=padded(shifts.factor * np.ones(screen.n_genes), 1),
-        least_factor=tensor(shifts.least_factor),
+        least_factor=tensor(shifts.least_factor * np.ones(screen.n_genes)),
         drift=padded(shifts.drift * np.ones(screen.n_genes), 0),
-        order=torch.as_tensor(np.argsort(shifts.baseline), device=device),
+        expression=tensor(shifts.baseline),
         widening=None if shifts.replicated else tensor(widening(shifts.free.sum(0) - 1)),
         free=torch.as_tensor(~targeted, device=device),
         level=tensor(level),

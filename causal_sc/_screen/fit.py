@@ -12,19 +12,20 @@ from scipy import sparse, special
 from causal_sc._nodags.revise import revise, train_flow
 from causal_sc._runtime import precise
 
-from .calls import LISTED, Findings, findings
+from .calls import LISTED, Findings
 from .covariation import Covariation
 from .efficacy import Efficacy, assess
 from .experiments import experiments
 from .model import Model, settling, typical
 from .moments import Moments, Products, gather_moments, target_products
-from .network import Network, fit_network
+from .readouts import learn_edges
 from .shifts import Shifts, estimate_shifts
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from .design import Screen
+    from .network import Network
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,11 +56,11 @@ class Observed:
         worked, present = self.efficacy.worked, np.asarray(self.shifts.free.any(1))
         return present if self.products is not None and worked[present].mean() > 0.5 else worked
 
-    def network(self, allowed: NDArray, groups: NDArray | None = None) -> Network:
+    def network(self, allowed: NDArray, groups: NDArray | None = None) -> tuple[Network, Findings]:
         """Fit the linear network to the perturbations that ``groups`` marks, by default all."""
         shifts = self.shifts if groups is None else replace(self.shifts, free=self.shifts.free & groups[:, None])
         data = experiments(self.screen, shifts, self.products, self.believed, self.device)
-        return fit_network(data, torch.as_tensor(allowed, device=self.device), self.cells)
+        return learn_edges(data, allowed, self.cells)
 
 
 @dataclass(frozen=True)
@@ -90,10 +91,9 @@ def observe(screen: Screen, settings: Settings, device: torch.device) -> Observe
 def fit(screen: Screen, settings: Settings, rng: np.random.Generator, device: torch.device) -> Fit:
     """Learn the network. Samples say nothing of single cells, so they get the linear model alone."""
     observed = observe(screen, settings, device)
-    network = observed.network(settings.allowed)
-    factor, drift = (part[: screen.n_genes].cpu().numpy() for part in (network.data.factor, network.data.drift))
+    (network, found), flow = observed.network(settings.allowed), {}
+    factor, drift = found.factor[: screen.n_genes], found.drift[: screen.n_genes]
     observed = replace(observed, shifts=replace(observed.shifts, factor=factor, drift=drift))
-    found, flow = findings(network), {}
     training = {
         "loss": np.array(network.changes), "n_edges": np.array(network.sizes), "converged": network.converged,
         "n_factors": len(observed.cells.loadings) if observed.cells else 0, "kappa": network.kappa,
@@ -120,13 +120,13 @@ def linear_model(observed: Observed, network: Network, found: Findings) -> Model
     """Give the network in which each edge counts by its probability."""
     screen, shifts, sources = observed.screen, observed.shifts, observed.screen.sources
     n_genes, n_nodes = screen.n_genes, screen.hits.shape[1]
-    at = np.nonzero(found.chosen | (network.eligible.cpu().numpy() & (found.odds > special.logit(LISTED / 2))))
+    at = np.nonzero(found.chosen | (found.eligible & (found.odds > special.logit(LISTED / 2))))
     weights = sparse.csr_array((found.weight[at] * special.expit(found.odds[at]), at), found.odds.shape)
     inner = sparse.csr_array(weights[:, sources].multiply(found.leader == np.arange(len(sources))))
     inner.eliminate_zeros()
 
     push, own, spread, tested = np.zeros(n_nodes), np.zeros(n_nodes), np.ones(n_nodes), np.zeros(n_nodes, bool)
-    push[sources], own[sources] = network.push.cpu().numpy(), network.targets.own.cpu().numpy()
+    push[sources], own[sources] = network.activities.push.cpu().numpy(), network.targets.own.cpu().numpy()
     tested[sources] = found.tested
     measured = found.tested & (sources < n_genes)
     group, gene, moments = found.group[measured], sources[measured], observed.moments

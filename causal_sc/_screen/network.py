@@ -21,13 +21,15 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from .activity import Activities, with_unmeasured
+from .activity import Activities, KnownActivities, with_unmeasured
 from .noise import OUTLIER
 from .parents import Regressions, Regressors, Responses, regress
 from .prior import CONFIRMED, NEVER, SUGGESTIVE, EdgePrior, confirmed_share
 from .targets import Targets, read_targets
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from .covariation import Covariation
     from .experiments import Experiments
 
@@ -38,7 +40,7 @@ _ALTERNATING = 0.1  # an edge whose last probability is this far from its runnin
 _FLAT_SLAB = 10.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Network:
     """Sources by nodes unless stated, in standard units."""
 
@@ -50,7 +52,8 @@ class Network:
     weight: Tensor  # the posterior mean, if the edge exists
     attention: Tensor  # the prior probability from the links alone, by which the tests are weighted
     slab: float
-    push: Tensor  # sources
+    activities: KnownActivities
+    needs_shift: Tensor  # sources: whether its own perturbation must have moved a gene, for it to be a parent
     kappa: float
     confirmed: float  # the share of links that perturbations confirm
     changes: list[float]  # by round
@@ -63,15 +66,17 @@ class Network:
 
 
 class _Fit:
-    """The state that the rounds update."""
+    """The state that the rounds update. ``own_z`` gives the z values of the sources' own perturbations."""
 
-    def __init__(self, data: Experiments, push: Tensor | None = None) -> None:
+    def __init__(
+        self, data: Experiments, activities: Activities | KnownActivities, own_z: Callable[[Experiments], Tensor]
+    ) -> None:
         self.data = self.seen = data  # the second is cleared of the noise that hidden states share out
-        self.targets = read_targets(data)
-        self.activities = Activities(data, self.targets, push)
+        self.activities, self.own_z = activities, own_z
         self.weights = data.shift.new_zeros(len(data.sources), data.shift.shape[1])
         self.chosen, self.kappa = self.weights != 0, data.shift.new_tensor(LEAST_KAPPA)
-        self.moved = self.targets.z(data).abs() > OUTLIER
+        self.z = own_z(data)
+        self.moved = self.z.abs() > OUTLIER
 
     def regressions(self, odds: Tensor, eligible: Tensor, slab: Tensor, centre: Tensor, width: Tensor) -> Regressions:
         """Choose the parents, given everything else."""
@@ -106,22 +111,42 @@ class _Fit:
             shared, left = cells.shared_noise(residual[:, core], data.variance[:, core].mean(1))
             sampling = data.sampling.index_copy(1, core, data.sampling[:, core] * left)
             self.seen = replace(data, shift=data.shift.index_add(1, core, -shared), sampling=sampling)
-        self.activities.update(self.seen, self.weights, fit.estimate * fit.chosen, fit.intercept, self.kappa, step)
+        if isinstance(self.activities, Activities):
+            chosen = fit.estimate * fit.chosen
+            self.activities.update(self.seen, self.weights, chosen, fit.intercept, self.kappa, step)
 
 
 def fit_network(data: Experiments, allowed: Tensor, cells: Covariation | None) -> Network:
-    """Choose among the ``allowed`` edges. ``cells`` is None for samples."""
-    state, links = _Fit(data), cells.links() if cells else None
-    prior, targets, tested = EdgePrior(data, allowed, links), state.targets, data.tested[:, None]
-    core, z = data.sources[: len(prior.links.z)], targets.z(data)
-    confirmed = confirmed_share(links, z[: len(core), core], data.tested[: len(core)]) if links else 0.0
+    """Choose among the ``allowed`` edges, and learn the activities. ``cells`` is None for samples."""
+    targets, links = read_targets(data), cells.links() if cells else None
+    activities = Activities(data, targets)
+    state, prior = _Fit(data, activities, targets.z), EdgePrior(data, allowed, links)
+    core = data.sources[: len(prior.links.z)]
+    confirmed = confirmed_share(links, state.z[: len(core), core], data.tested[: len(core)]) if links else 0.0
     # Co-expression in real cells mostly has other causes than edges. Unless the perturbations confirm it, a parent's
     # own perturbation must have moved the gene. Among samples that is asked of the sources that others move more.
-    doubtful = (z.abs() < SUGGESTIVE) & (state.activities.dominated(data)[:, None] | (cells is not None))
-    trusted, cells = confirmed > CONFIRMED, None if data.hard else copy(cells)
+    needs_shift = (activities.dominated(data) | (cells is not None)) & (confirmed <= CONFIRMED)
+    return _rounds(state, prior, targets, needs_shift, confirmed, None if data.hard else copy(cells))
+
+
+def fit_readouts(data: Experiments, allowed: Tensor, core: Network, rows: Tensor) -> Network:
+    """Choose the parents of genes that are no parents themselves, among the sources ``rows`` of a fitted ``core``."""
+    data, targets = replace(data, sources=data.sources[rows], hits=data.hits[:, rows]), core.targets
+    state = _Fit(data, core.activities.of_sources(rows), lambda seen: targets.z(seen)[rows])
+    prior = EdgePrior(data, allowed, None)
+    return _rounds(state, prior, targets, core.needs_shift[rows], 0.0, None)
+
+
+def _rounds(
+    state: _Fit, prior: EdgePrior, targets: Targets, needs_shift: Tensor, confirmed: float, cells: Covariation | None
+) -> Network:
+    """Alternate the choice of parents with damped updates of everything else."""
+    allowed, tested, trusted = prior.allowed, state.data.tested[:, None], confirmed > CONFIRMED
+    core, n_genes = state.data.sources[: len(prior.links.z)], state.data.n_genes
     probability = factor = bonus = torch.zeros_like(state.weights)
-    changes, sizes, since, hidden_read = list[float](), list[float](), 0, False
+    changes, sizes, since, unread = list[float](), list[float](), 0, n_genes < state.weights.shape[1]
     while len(changes) < MAX_ROUNDS:
+        doubtful = needs_shift[:, None] & (state.z.abs() < SUGGESTIVE)
         eligible = allowed & ((tested | prior.linked()) if trusted else (tested & ~doubtful))
         odds, slab = prior.log_odds(), prior.tau
         fit = state.regressions(odds + bonus, eligible, slab, *prior.slabs())
@@ -132,32 +157,34 @@ def fit_network(data: Experiments, allowed: Tensor, cells: Covariation | None) -
         changes.append(step * moved / max(size, 1))
         sizes.append(size)
         since += 1
-        if not hidden_read and changes[-1] < 5 * TOLERANCE:
-            hidden_read = True
+        if unread and changes[-1] < 5 * TOLERANCE:
+            unread = False
             if completed := with_unmeasured(state.data, targets, fit.estimate * fit.chosen):
                 state.seen = replace(state.seen, shift=state.seen.shift + completed.shift - state.data.shift)
                 state.data, since, changes[-1] = completed, 1, 1.0
-                doubtful[:, data.n_genes :] = targets.z(completed)[:, data.n_genes :].abs() < SUGGESTIVE
+                state.z[:, n_genes:] = state.own_z(completed)[:, n_genes:]
         if changes[-1] <= TOLERANCE:
             break
         factor = factor.lerp((fit.odds - odds - bonus + change * eligible) * (eligible | tested), step)
         probability, bonus = probability.lerp(now, step), bonus.lerp(change, step)
-        prior.learn(factor, probability, fit.estimate, fit.variance, targets.z(state.seen))
+        prior.learn(factor, probability, fit.estimate, fit.variance, state.own_z(state.seen))
         state.update(fit, now * weight, step, cells)
         if trusted and cells is not None:
             prior.links = cells.links_beside(state.weights[: len(core), core])
-    mean = probability.lerp(now, step)
+    mean, activities = probability.lerp(now, step), state.activities
     fit = replace(fit, odds=fit.odds.where((now - mean).abs() < _ALTERNATING, mean.logit(1e-6)).where(allowed, NEVER))
-    attention = prior.log_odds(hubs=False).sigmoid() * allowed * tested
     return Network(
-        state.data, targets, targets.z(state.seen), fit, eligible, weight, attention, float(slab),
-        state.activities.push, float(state.kappa), confirmed, changes, sizes,
+        data=state.data, targets=targets, z=state.own_z(state.seen), fit=fit, eligible=eligible, weight=weight,
+        attention=prior.log_odds(hubs=False).sigmoid() * allowed * tested, slab=float(slab),
+        activities=activities.known(state.seen) if isinstance(activities, Activities) else activities,
+        needs_shift=needs_shift, kappa=float(state.kappa), confirmed=confirmed, changes=changes, sizes=sizes,
     )  # fmt: skip
 
 
 def fit_weights(data: Experiments, edges: Tensor, push: Tensor) -> Regressions:
     """Estimate the weights of the given edges, without selection or shrinkage."""
-    state = _Fit(data, push)
+    targets = read_targets(data)
+    state = _Fit(data, Activities(data, targets, push), targets.z)
     state.chosen, state.moved, zeros = edges, edges, torch.zeros_like(state.weights)
     for step in (1.0, 0.5, 0.5, 0.5, 0.5):
         fit = state.regressions(zeros - NEVER, edges, data.shift.new_tensor(_FLAT_SLAB), zeros, zeros + 1)

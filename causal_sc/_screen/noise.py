@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 OUTLIER = 3.0  # standard deviations from which a value is not taken for noise
 BIWEIGHT = 4.685  # Tukey's constant: 95% efficiency for Gaussian errors
 MEDIAN_ERROR = 2.33  # the relative standard error of the median of n squared normals, times sqrt(n)
-_ENOUGH, _STRATUM, _TOO_FEW = 10**6, 800, 100  # shifts, for their median
+_ENOUGH, _STRATUM, _TOO_FEW = 2 * 10**5, 800, 100  # shifts, for their median
 _MAX_STRATA = 10
 
 
@@ -26,20 +26,20 @@ def widening(freedom: NDArray | int) -> NDArray:
     return np.asarray((special.stdtrit(np.maximum(freedom, 2), special.ndtr(OUTLIER)) / OUTLIER) ** 2, np.float32)
 
 
-def drift(residual: Tensor, variance: Tensor, free: Tensor, order: Tensor) -> Tensor:
+def drift(residual: Tensor, variance: Tensor, free: Tensor, expression: Tensor) -> Tensor:
     """Give each gene's variance of group means beyond sampling, as between clones or wells.
 
-    It is shared by genes of like expression, which ``order`` sorts. Most genes do not respond to most perturbations,
-    so the median square measures drift and not effects. Only an excess beyond two standard errors counts, and among
-    few shifts it cannot be told from effects at all.
+    It is shared by genes of like ``expression``. Most genes do not respond to most perturbations, so the median
+    square measures drift and not effects. Only an excess beyond two standard errors counts, and among few shifts
+    it cannot be told from effects at all.
     """
     found, stride = torch.zeros_like(residual[0]), max(residual.numel() // _ENOUGH, 1)
+    order = expression.argsort(stable=True)
     for genes in order.tensor_split(min(max(residual.numel() // _STRATUM, 1), _MAX_STRATA, len(order))):
-        some = genes[::stride]
-        gap, noise = (part[:, some][free[:, some]] for part in (residual, variance))
-        if len(gap) >= _TOO_FEW:
-            excess = (gap.square() / noise).median() / NORMAL_MAD**2 - 1 - 2 * MEDIAN_ERROR / len(gap) ** 0.5
-            found[genes] = excess.clamp(min=0) * noise.median()
+        gap, noise, used = (part[:, genes[::stride]] for part in (residual, variance, free))
+        noise, count = noise.where(used, torch.nan), used.sum()
+        excess = (gap.square() / noise).nanmedian() / NORMAL_MAD**2 - 1 - 2 * MEDIAN_ERROR / count.sqrt()
+        found[genes] = (excess.clamp(min=0) * noise.nanmedian()).where(count >= _TOO_FEW, 0)
     return found
 
 

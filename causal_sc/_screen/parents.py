@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding
 
 from causal_sc._runtime import precise
 
 from .model import MAX_GAIN
 from .search import select
 
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
 MAX_CANDIDATES, SPARE_CANDIDATES = 64, 8
-_BLOCK = 2**23  # values in the regressors of the nodes that are fitted together
+_BLOCK = 2**22  # values in a matrix of experiments or sources by the nodes that are fitted together
+_CACHED = {"cpu": 2**17}  # values of their candidates that are gathered at once; an accelerator takes a block's worth
 
 
 @dataclass(frozen=True)
@@ -62,19 +68,28 @@ class Regressions:
 
 def regress(x: Regressors, y: Responses) -> Regressions:
     """Fit the nodes in blocks."""
-    count = int(y.start.sum(0).max())
+    count, looped = torch.stack([y.start.sum(0).max(), y.activity.any().long()]).tolist()
     size = min(count + SPARE_CANDIDATES, MAX_CANDIDATES, len(y.start))
-    step = max(_BLOCK // (len(x.level) * size), 1)
+    step = max(_BLOCK // max(len(x.level), len(y.start), size**2), 1)
     blocks = zip(*(getattr(y, field.name).split(step, -1) for field in fields(y)), strict=True)
-    parts = [_Block(x, Responses(*block), max(count, 1)).fit(size) for block in blocks]
+    columns = (x.activity * x.slab).T.contiguous()
+    passive = x.passive.T.contiguous().to(columns) if looped else None
+    parts = [_Block(x, Responses(*block), columns, passive, max(count, 1)).fit(size) for block in blocks]
+    if len(parts) == 1:
+        return parts[0]
     return Regressions(*(torch.cat([getattr(part, field.name) for part in parts], -1) for field in fields(Regressions)))
 
 
 class _Block:
-    """Weights are in units of the slab here. A pool is nodes by candidates."""
+    """Weights are in units of the slab here. A pool is nodes by candidates.
 
-    def __init__(self, x: Regressors, y: Responses, count: int) -> None:
-        self.x, self.y, self.columns = x, y, (x.activity * x.slab).T.contiguous()
+    ``columns`` and ``passive`` are sources by experiments. The second is None if no node acts back on a source.
+    """
+
+    def __init__(self, x: Regressors, y: Responses, columns: Tensor, passive: Tensor | None, count: int) -> None:
+        self.x, self.y, self.columns, self.passive = x, y, columns, passive
+        # A node's child follows it, and so predicts it. Unless its own perturbation acts back, that is no evidence.
+        self.own, self.unmoved = y.activity.T.contiguous(), ~y.moved
         self.parents = y.start.T.float().topk(count).indices
         # A slab other than the standard normal adds to the normal equations, and changes the odds by a constant.
         self.stiffness, self.pull = y.width**-2 - 1, y.centre / x.slab / y.width**2
@@ -87,23 +102,34 @@ class _Block:
         self.information = (self.columns.square() @ self.precision - sums.square() / self.total).clamp(min=0) + 1
         self.information += self.stiffness
 
-    def _without_feedback(self, pool: Tensor, where: Tensor) -> Tensor:
-        """Give the candidates' activities, less the part of them that is the node's own shift coming back."""
-        picked = self.columns[pool]
-        if not self.y.activity.any():
-            return picked
-        reach = self.x.slab * (self.y.reach * where).T.gather(1, pool)
-        back = reach[:, :, None] * self.y.activity.T[:, None] * self.x.passive.T.contiguous()[pool]
-        return (picked - back).clamp_(picked.clamp(max=0), picked.clamp(min=0))
+    def _gathered(self, pool: Tensor, where: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        """Yield some nodes, and their candidates' activities as nodes by candidates by experiments.
+
+        Among the edges ``where``, the part of an activity that is the node's own shift coming back is taken out.
+        """
+        reach = self.x.slab * (self.y.reach.T.gather(1, pool) * where.T.gather(1, pool))[:, :, None]
+        step = max(_CACHED.get(pool.device.type, 16 * _BLOCK) // (pool.shape[1] * len(self.x.level)), 1)
+        for start in range(0, len(pool), step):
+            at = slice(start, start + step)
+            picked = embedding(pool[at], self.columns)
+            if self.passive is not None:
+                back = embedding(pool[at], self.passive).mul_(self.own[at, None]).mul_(reach[at])
+                picked -= back.clamp_(picked.clamp(max=0), picked.clamp(min=0))
+            yield at, picked
 
     def _share_from_outside(self) -> Tensor:
         """Give the share of the misfit that counts: a loop can amplify a shift, but cannot start one."""
         y = self.y
-        weight = (y.weights * y.start).T.gather(1, self.parents).square()[:, None]
+        if self.passive is None:
+            return torch.ones_like(y.anchor)
+        weight = (y.weights.T.gather(1, self.parents) * y.start.T.gather(1, self.parents)).square()[:, None]
         gain = (y.weights * y.reach).sum(0).clamp(0, MAX_GAIN)
-        outside = weight @ self._without_feedback(self.parents, y.start).square()
-        whole = weight @ self.columns[self.parents].square()
-        return ((outside[:, 0].T / (1 - gain) ** 2 + 1e-12) / (whole[:, 0].T + 1e-12)).clamp(max=1)
+        shares = [
+            ((weight[at] @ picked.square_())[:, 0] / (1 - gain[at, None]) ** 2 + 1e-12)
+            / ((weight[at] @ embedding(self.parents[at], self.columns).square_())[:, 0] + 1e-12)
+            for at, picked in self._gathered(self.parents, y.start)
+        ]
+        return torch.cat(shares).clamp_(max=1).T
 
     def _centred(self, residual: Tensor) -> tuple[Tensor, Tensor]:
         intercept = (self.weighted * residual).sum(0) / self.total
@@ -114,26 +140,29 @@ class _Block:
         score = self.columns @ (self.precision * self._centred(residual)[0]) + self.pull
         return score / self.information, self.prior + (score.square() / self.information - self.information.log()) / 2
 
-    def _equations(self, pool: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        # A node's child follows it, and so predicts it. Unless its own perturbation acts back, that is no evidence.
-        picked = self._without_feedback(pool, ~self.y.moved)
-        scaled = picked * self.precision.T.contiguous()[:, None]
-        sums = scaled @ self.x.level
-        gram = scaled @ picked.mT - sums[:, :, None] * sums[:, None] / self.total[:, None, None]
-        cross = scaled @ self._centred(self.y.shift)[0].T.contiguous()[:, :, None]
-        gram += self.stiffness.T.gather(1, pool).diag_embed()
-        return picked, precise(gram), precise(cross[:, :, 0] + self.pull.T.gather(1, pool))
+    def _equations(self, pool: Tensor) -> tuple[Tensor, Tensor]:
+        """Give ``X' P X`` and ``X' P y`` for each node's candidates, with the intercept profiled out."""
+        precision, centred = self.precision.T.contiguous(), self._centred(self.y.shift)[0].T
+        both = torch.stack([self.x.level.expand_as(centred), centred], 1)
+        products = []
+        for at, picked in self._gathered(pool, self.unmoved):
+            products.append((picked * precision[at, None]) @ torch.cat([both[at], picked], 1).mT)
+        sums, cross, gram = torch.cat(products).tensor_split([1, 2], 2)
+        gram = gram - sums * sums.mT / self.total[:, None, None] + self.stiffness.T.gather(1, pool).diag_embed()
+        return precise(gram), precise(cross[:, :, 0] + self.pull.T.gather(1, pool))
 
-    def _left(self, picked: Tensor, weight: Tensor) -> Tensor:
-        return self.y.shift - (weight.to(picked)[:, None] @ picked)[:, 0].T
+    def _left(self, pool: Tensor, weight: Tensor) -> Tensor:
+        weight = weight.to(self.columns)[:, None]
+        fitted = torch.cat([(weight[at] @ picked)[:, 0] for at, picked in self._gathered(pool, self.unmoved)])
+        return self.y.shift - fitted.T
 
     def _candidates(self, size: int) -> Tensor:
         """Take the present parents, the best to go beside them, and the best to go in their place."""
-        picked, gram, cross = self._equations(self.parents)
+        gram, cross = self._equations(self.parents)
         held = self.y.start.T.gather(1, self.parents).to(gram)
         gram = gram * held[:, None] * held[:, :, None] + torch.ones_like(held).diag_embed()
         weight = torch.linalg.solve(gram, cross * held)
-        beside = self._one_more(self._left(picked, weight))[1].masked_fill_(~self.y.eligible, -1e30)
+        beside = self._one_more(self._left(self.parents, weight))[1].masked_fill_(~self.y.eligible, -1e30)
         beside.masked_fill_(self.y.start, torch.inf)
         first = beside.topk(max(size - SPARE_CANDIDATES // 2, min(self.parents.shape[1], size)), 0).indices
         instead = self._one_more(self.y.shift)[1].masked_fill_(~self.y.eligible, -1e30)
@@ -142,10 +171,12 @@ class _Block:
     def fit(self, size: int) -> Regressions:
         """Search among ``size`` candidates a node."""
         y, pool = self.y, self._candidates(size)
-        picked, gram, cross = self._equations(pool)
+        gram, cross = self._equations(pool)
         prior = self.prior.masked_fill(~y.eligible, -1e12).T.gather(1, pool).to(gram)
         found = select(gram, cross, prior, y.start.T.gather(1, pool).to(gram.device))
-        residual = self._left(picked, found.weight * found.chosen)
+        weight = (found.weight * found.chosen).to(self.columns)
+        used = weight.abs().topk(max(int(found.chosen.sum(1).max()), 1)).indices
+        residual = self._left(pool.gather(1, used), weight.gather(1, used))
         estimate, odds = self._one_more(residual)
         rivalry, rival = found.stand_in.max(2)
 

@@ -115,7 +115,7 @@ def estimate_shifts(screen: Screen, moments: Moments) -> Shifts:
     shifts = Shifts(scale, baseline, origin, estimate, variance, origin_variance, free, replicated)
     shift, noise, usable = map(torch.from_numpy, (estimate, variance + origin_variance, free))
     if replicated:
-        return replace(shifts, drift=drift(shift, noise, usable, torch.from_numpy(np.argsort(baseline))).numpy())
+        return replace(shifts, drift=drift(shift, noise, usable, torch.from_numpy(baseline)).numpy())
     shifts = replace(shifts, least_factor=least / pooled)
     factor = np.maximum(clipped_mean(shift**2 / noise, usable).numpy(), shifts.least_factor)
     return replace(shifts, factor=factor * widening(free.sum(0) - 1))
