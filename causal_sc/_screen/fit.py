@@ -82,7 +82,8 @@ def observe(screen: Screen, settings: Settings, device: torch.device) -> Observe
         untargeted = torch.as_tensor(screen.hits.sum(0)[screen.core] == 0, device=device)
         cells = Covariation(scatter, moments.freedom, 0 if settings.hard else settings.n_factors, untargeted)
         products = target_products(screen, moments) if settings.hard else None
-    efficacy = assess(screen, moments, shifts, cells.precision.cpu().numpy() if cells else None, products)
+    precision = cells.precision.cpu().numpy() if cells else None
+    efficacy = assess(screen, moments, shifts.beyond_sampling(), precision, products)
     return Observed(screen, moments, shifts, cells, products, efficacy, device)
 
 
@@ -93,7 +94,7 @@ def fit(screen: Screen, settings: Settings, rng: np.random.Generator, device: to
     observed = observe(screen, settings, device)
     (network, found), flow = observed.network(settings.allowed), {}
     factor, drift = found.factor[: screen.n_genes], found.drift[: screen.n_genes]
-    observed = replace(observed, shifts=replace(observed.shifts, factor=factor, drift=drift))
+    observed = replace(observed, shifts=replace(observed.shifts, factor=factor, drift=drift).beyond_sampling())
     training = {
         "loss": np.array(network.changes), "n_edges": np.array(network.sizes), "converged": network.converged,
         "n_factors": len(observed.cells.loadings) if observed.cells else 0, "kappa": network.kappa,

@@ -22,24 +22,36 @@ if TYPE_CHECKING:
 GUIDE_SPREAD = 0.1  # by which a guide's efficacy differs between a single and a double construct
 _MASKED = 0.5  # a target is masked if it keeps less than this share of what the other keeps
 _NEGLIGIBLE = 0.1  # a squared effect under this share of the other's is too small to be followed in the pair
-COLUMNS = ["group", "first", "second", "kept_first", "kept_second", "ratio", "se", "pvalue"]
+_PARTNERS = 5  # from so many, their median shows what a target usually keeps
+COLUMNS = ["group", "first", "second", "kept_first", "kept_second", "ratio", "se"]
 
 
 def interaction_table(screen: Screen, shifts: Shifts, model: Model) -> pd.DataFrame:
     """Fit ``y_AB = c_A y_A + c_B y_B`` to each pair whose targets were also perturbed alone (Norman et al. 2019).
 
-    The test is of ``c_A = c_B = 1``. ``ratio`` is the size of the pair's shift along the sum, over that of the sum.
+    ``ratio`` is the size of the pair's shift along the sum, over that of the sum. The test is of ``c_A = c_B = 1``. A
+    target's single construct can act more strongly than all its double ones, as when it was run apart. So where a
+    target has many partners, a pair must also depart from its median ``c`` among them.
     """
     hits, present = screen.hits, shifts.free.any(1)
     alone = {
         int(hits.indices[hits.indptr[group]]): group for group in np.flatnonzero(present & (hits.sum(1) == 1)).tolist()
     }
-    rows = []
-    for group in np.flatnonzero(present & (hits.sum(1) == 2)).tolist():
-        pair = np.sort(hits.indices[hits.indptr[group] : hits.indptr[group + 1]])
-        if all(target in alone for target in pair):
-            rows.append([group, *pair, *_tested(shifts, model, group, [alone[target] for target in pair])])
+    pairs = {
+        group: np.sort(hits.indices[hits.indptr[group] : hits.indptr[group + 1]]).tolist()
+        for group in np.flatnonzero(present & (hits.sum(1) == 2)).tolist()
+    }
+    singles = {group: [alone[gene] for gene in pair] for group, pair in pairs.items() if set(pair) <= alone.keys()}
+    rows = [[group, *pairs[group], *_sizes(shifts, group, two)] for group, two in singles.items()]
     table = pd.DataFrame(rows, columns=COLUMNS, dtype=float).astype(dict.fromkeys(COLUMNS[:3], int))
+    kept = pd.Series(table[COLUMNS[3:5]].to_numpy().ravel()).groupby(table[COLUMNS[1:3]].to_numpy().ravel())
+    usual = kept.median().where(kept.count() >= _PARTNERS, 1)
+    table["pvalue"] = np.array(
+        [
+            max(_pvalue(shifts, model, group, two, np.array(c)) for c in {(1, 1), tuple(usual[pairs[group]])})
+            for group, two in singles.items()
+        ]
+    )
     table["qvalue"] = fdr_bh(table["pvalue"].to_numpy(), len(table))
     return table.sort_values("pvalue", kind="stable", ignore_index=True)
 
@@ -52,36 +64,45 @@ def kinds(table: pd.DataFrame, fdr: float) -> NDArray:
     return np.select(list(cases.values()), list(cases), "buffering").astype(object)
 
 
-def _tested(shifts: Shifts, model: Model, group: int, singles: list[int]) -> list[float]:
-    """Regress the gap from the sum on the singles as estimated under no gap, which is independent of it."""
-    errors = shifts.variance[singles].astype(float)
-    variance = shifts.variance[group] + errors.sum(0) + shifts.baseline_variance
-    gap = shifts.estimate[group] - shifts.estimate[singles].sum(0)
-    errors += shifts.baseline_variance
-    parts, noise = shifts.estimate[singles] + errors / variance * gap, errors * (1 - errors / variance)
+def _pvalue(shifts: Shifts, model: Model, group: int, singles: list[int], kept: NDArray) -> float:
+    """Test ``c = kept``. The gap is regressed on the singles as estimated under no gap, which is independent of it."""
+    own, base = shifts.variance[singles].astype(float), shifts.baseline_variance
+    variance = shifts.variance[group] + kept**2 @ own + (1 - kept.sum()) ** 2 * base
+    gap = shifts.estimate[group] - kept @ shifts.estimate[singles]
+    shared = kept[:, None] * own - (1 - kept.sum()) * base  # minus the covariance of each single with the gap
+    parts, noise = shifts.estimate[singles] + shared / variance * gap, own + base - shared**2 / variance
     parts *= (parts**2 > OUTLIER**2 * noise) & shifts.free[group]
     x, y = parts / np.sqrt(variance), gap / np.sqrt(variance)
     if not x.any():
-        return [np.nan, np.nan, np.nan, np.nan, 1.0]
+        return 1.0
     core = np.minimum(model.sources[: model.loadings.shape[1]], model.n_genes - 1)
     shared, explained = x[:, core] @ model.loadings.T, np.square(model.loadings).sum(0)
     gram, score = x @ x.T, x @ y
     # Genes share noise within cells, and the guides' efficacy is not quite that of the singles.
     covariance = gram + shared @ shared.T - x[:, core] * explained @ x[:, core].T + GUIDE_SPREAD**2 * gram @ gram
-    pvalue = special.chdtrc(np.linalg.matrix_rank(gram), score @ np.linalg.pinv(covariance) @ score)
-    # Where there is a gap those regressors hold some of it, so the sizes come from the singles as they were seen.
-    x = shifts.estimate[singles] * (shifts.estimate[singles] ** 2 > OUTLIER**2 * errors) * shifts.free[group]
-    x = x / np.sqrt(variance)
-    gram, score = x @ x.T, x @ y
+    return float(special.chdtrc(np.linalg.matrix_rank(gram), score @ np.linalg.pinv(covariance) @ score))
+
+
+def _sizes(shifts: Shifts, group: int, singles: list[int]) -> list[float]:
+    """Give ``c_A``, ``c_B``, their common ratio and its standard error.
+
+    A single's clear shifts, ``g(y) = y max(1 - t^2 v / y^2, 0)``, are the instruments. Their noise is also in what they
+    multiply, and would pull the ratio towards zero. By Stein's lemma, ``E[g(y) e] = Cov(y, e) E[g'(y)]`` takes it out.
+    """
+    seen, own = shifts.estimate[singles].astype(float), shifts.variance[singles]
+    variance = shifts.variance[group] + own.sum(0) + shifts.baseline_variance
+    shrink = OUTLIER**2 * (own + shifts.baseline_variance) / np.maximum(seen**2, 1e-30)
+    weight = (shrink < 1) * shifts.free[group] / variance
+    instrument, slope = seen * (1 - shrink) * weight, (1 + shrink) * weight
+    shared = (slope * shifts.baseline_variance).sum(1)
+    gram = instrument @ seen.T - shared[:, None] - np.diag((slope * own).sum(1))
+    cross, sizes = instrument @ shifts.estimate[group] - shared, np.maximum(gram.diagonal(), 0)
     if gram.sum() <= 0:
-        return [np.nan, np.nan, np.nan, np.nan, 1.0]
-    ratio, sizes = 1 + score.sum() / gram.sum(), gram.diagonal()
+        return [np.nan] * 4
+    ratio = cross.sum() / gram.sum()
     # Where the two profiles are alike, the split between them is shrunk to their common ratio.
-    split = np.linalg.solve(gram + np.diag(OUTLIER + GUIDE_SPREAD * sizes), score - (ratio - 1) * gram.sum(1))
+    ridge = np.diag(OUTLIER + GUIDE_SPREAD * sizes + sizes - gram.diagonal())
+    split = np.linalg.solve(gram + ridge, cross - ratio * gram.sum(1))
     kept = np.where(sizes > _NEGLIGIBLE * sizes.max(), ratio + split, np.nan)
-    return [
-        *kept,
-        ratio,
-        np.sqrt(1 / gram.sum() + GUIDE_SPREAD**2 * np.square(gram.sum(1)).sum() / gram.sum() ** 2),
-        pvalue,
-    ]
+    noise = np.square(instrument.sum(0)) @ variance + GUIDE_SPREAD**2 * np.square(gram.sum(0)).sum()
+    return [*kept, ratio, np.sqrt(noise) / gram.sum()]

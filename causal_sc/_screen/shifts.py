@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from scipy import ndimage, special
+from scipy import special
 
 from causal_sc._stats.testing import fdr_bh
 
-from .design import TREND_GENES
 from .moments import GroupSums
-from .noise import BIWEIGHT, MEDIAN_ERROR, OUTLIER, clipped_mean, drift, widening
+from .noise import BIWEIGHT, OUTLIER, clipped_mean, drift, widening
+from .samples import sample_noise
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -41,6 +41,11 @@ class Shifts:
     drift: NDArray | float = 0.0  # genes: the further variance of every perturbation's mean
     factor: NDArray | float = 1.0  # genes: what the noise was found to be, relative to its first estimate
     least_factor: NDArray | float = 0.0  # genes
+    sampling_factor: NDArray | float = np.inf  # genes: the factor of sampling alone, where quiet perturbations show it
+
+    def beyond_sampling(self) -> Shifts:
+        """Give the shifts with the errors of sampling alone. An edge must also exceed what other perturbations do."""
+        return replace(self, factor=np.minimum(self.factor, self.sampling_factor))
 
     @cached_property
     def variance(self) -> NDArray:
@@ -87,7 +92,6 @@ def estimate_shifts(screen: Screen, moments: Moments) -> Shifts:
     free = ~screen.hits[:, : screen.n_genes].toarray() & present[:, None]
     replicated = moments.freedom >= max(present.sum() / 2, PRIOR_FREEDOM)
     unit = 1.0 if screen.n_cells is None else float(np.median(screen.n_cells))
-    least = np.zeros(screen.n_genes, np.float32)
     if replicated:
         pooled = moments.squares.sum(0, dtype=float) / moments.freedom / unit
         pooled = np.maximum(pooled, 1e-6 * moments.means[present].var(0) + _TINY).astype(np.float32)
@@ -95,12 +99,9 @@ def estimate_shifts(screen: Screen, moments: Moments) -> Shifts:
         variance = np.maximum(own * (screen.n_cells is None), widening(moments.freedom)) * unit / sizes[:, None]
         variance = variance.astype(np.float32)
     else:
-        pooled, worth = _sample_noise(moments.means, free, sizes / unit)
-        # Where the numbers of cells are known, a group that strays in all genes is a strong perturbation.
-        variance = np.repeat(1 / (worth if unit == 1 else sizes / unit)[:, None], screen.n_genes, 1)
-        if screen.lowest == 0 and unit > 1:
-            least, rise = _counting_noise(np.maximum(moments.means + screen.centre, 0), present * sizes / unit)
-            pooled, variance = np.maximum(pooled, least), variance * rise
+        levels = np.maximum(moments.means + screen.centre, screen.lowest).astype(np.float32)
+        found = sample_noise(levels, free, sizes / unit, pooled=unit > 1, counted=screen.lowest == 0)
+        pooled, variance = np.maximum(found.noise, found.least), found.variance
     scale = np.sqrt(pooled)
     means = moments.means / scale
     origin = means[0] if present[0] else np.median(means[present], 0)
@@ -116,9 +117,10 @@ def estimate_shifts(screen: Screen, moments: Moments) -> Shifts:
     shift, noise, usable = map(torch.from_numpy, (estimate, variance + origin_variance, free))
     if replicated:
         return replace(shifts, drift=drift(shift, noise, usable, torch.from_numpy(baseline)).numpy())
-    shifts = replace(shifts, least_factor=least / pooled)
-    factor = np.maximum(clipped_mean(shift**2 / noise, usable).numpy(), shifts.least_factor)
-    return replace(shifts, factor=factor * widening(free.sum(0) - 1))
+    least = found.least / pooled
+    factor = np.maximum(clipped_mean(shift**2 / noise, usable).numpy(), least) * widening(free.sum(0) - 1)
+    most = np.inf if found.sampling is None else np.maximum(found.sampling / pooled, 1e-6)
+    return replace(shifts, factor=factor, least_factor=least, sampling_factor=most)
 
 
 def robust_centre(means: NDArray, variance: NDArray, usable: NDArray, centre: NDArray) -> tuple[NDArray, NDArray]:
@@ -146,32 +148,3 @@ def _between_replicates(parts: Means, scale: NDArray, cell_variance: NDArray) ->
     freedom = np.maximum(np.bincount(parts.group, minlength=n_groups) - 1, 0).astype(np.float32)[:, None]
     usual = np.minimum(cochran, OUTLIER**2 * freedom).sum() / max(freedom.sum() * len(scale), 1)
     return np.maximum((PRIOR_FREEDOM * usual + cochran) / (PRIOR_FREEDOM + freedom), 1)
-
-
-def _counting_noise(means: NDArray, sizes: NDArray) -> tuple[NDArray, NDArray]:
-    """Give what means of counts imply: each gene's least noise, and the factor by which it rises in each group.
-
-    The mean of a rarely detected gene is a few counts, whose long tail would pass for effects. So its noise is at
-    least the usual spread of genes of like expression, and grows in proportion to the mean, as Poisson noise does.
-    """
-    level = sizes @ means / sizes.sum()
-    spread, order = sizes @ (means - level) ** 2 / max(np.count_nonzero(sizes) - 1, 1), np.argsort(level)
-    least = np.empty(len(level), np.float32)
-    least[order] = ndimage.median_filter(spread[order], min(TREND_GENES, len(level)), mode="mirror")
-    return least * (len(level) >= TREND_GENES), np.maximum(means / np.maximum(level, _TINY), 1).astype(np.float32)
-
-
-def _sample_noise(means: NDArray, free: NDArray, sizes: NDArray) -> tuple[NDArray, NDArray]:
-    """Split the spread of samples into a variance for each gene and a precision for each group."""
-    present = free.any(1)
-    square = (means - np.median(means[present], 0)) ** 2 * free
-    overall = np.maximum(means[present].var(0), _TINY)
-    worth = sizes.copy()
-    for _ in range(3):
-        noise = clipped_mean(torch.from_numpy(square * worth[:, None]), torch.from_numpy(free)).numpy()
-        noise = np.where(noise > 1e-6 * overall, noise, overall)
-        typical = np.median(square[present] / noise, 1) * sizes[present]
-        typical = np.maximum(typical / max(np.median(typical), _TINY), 1e-3)
-        # A group's median is itself noisy, so only an excess beyond twice its error counts against the group.
-        worth[present] = sizes[present] * np.minimum(np.exp(2 * MEDIAN_ERROR / np.sqrt(len(noise))) / typical, 1)
-    return noise, worth
