@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 MAX_GENES, MAX_CELLS = 300, 20_000
 WORTHWHILE = 0.02  # log-likelihood a gene and cell that curves must add; the noise of counts alone gives up to 0.01
 _LEAST_CELLS = 500  # for curves to be told from chance
-_STEEPNESS = 4.0  # log-odds of an edge for each e-fold of its sensitivity
+_STEEPNESS, _FLOOR = 4.0, 0.05  # log-odds of an edge for each e-fold of its sensitivity, and where they level off
+_LEAK = 0.5  # of a mediator's sensitivity: what its regulator can take, if a third of the mediator's variance is noise
 _LINEAR_SAY = 2.0  # the most log-odds that the linear fit adds or takes
 _STATES = 2**14  # cells times genes that are kept, for predictions to start from
 
@@ -87,28 +88,31 @@ def _sample(screen: Screen, moments: Moments, shifts: Shifts, genes: NDArray, de
 
 
 def revise(found: Findings, neural: Neural, screen: Screen, allowed: NDArray) -> Findings:
-    """Judge the edges among the flow's genes by its sensitivity to them.
+    """Judge the edges among the flow's genes by its sensitivity ``S`` to them.
 
-    An edge is even odds at the sensitivity that chance gives in these cells or, for an anchored flow, at the share of
-    the gene's whole sensitivity that a bend could stand for. Its p-value is that of the source's own perturbation.
+    ``log odds = 4 log(S / even)``, where ``even`` is at least the sensitivity that chance gives in these cells. Under
+    hard interventions the linear edges stand, and the flow adds those that lines cannot see. Otherwise it has the last
+    word. An edge's p-value is that of the linear fit, or of the source's own perturbation among the pairs tested.
     """
     trained, members = neural.trained, neural.members
     at = np.ix_(members, screen.core[members])
     sensitivity, slope = trained.sensitivity.cpu().numpy(), trained.slope.cpu().numpy()
-    share = LEAST_KAPPA * np.linalg.norm(sensitivity, axis=0) * (not trained.flow.contractive)
-    even = np.maximum(share, OUTLIER / np.sqrt(len(neural.cells)))
-    tested, linear = found.tested[members, None], found.odds[at]
-    odds = _STEEPNESS * np.log(sensitivity / even + 0.05) + np.clip(linear, -_LINEAR_SAY, _LINEAR_SAY) * tested
-    odds = np.where(allowed[at], odds, linear)
+    tested, linear, own = found.tested[members, None], found.odds[at], found.z[at] * np.sign(found.weight[at])
     weight = np.where(found.chosen[at] & tested, found.weight[at], slope)
-    pvalue = chi_sf(found.z[at])
-    z = found.z[at] * np.sign(found.weight[at] * weight)
+    even, pvalue, z = OUTLIER / np.sqrt(len(neural.cells)), chi_sf(own), own * np.sign(weight)
     if trained.flow.contractive:
+        odds = np.maximum(_STEEPNESS * np.log(sensitivity / even + _FLOOR), linear)
         pvalue = np.minimum(2 * np.minimum(pvalue, chi_sf(_bent_responses(neural.cells))), 1)
         z = np.maximum(critical_z(pvalue), z)
-
-    # An edge of the linear fit has its test already. The two share the error rate.
-    pvalue = 2 * np.minimum(pvalue * (allowed & found.tested[:, None]).sum(), np.exp(found.log_p[at].astype(float)))
+        # Without hidden causes, all cells show which pairs are linked. Only the direction is left to the test.
+        linked = np.maximum(sensitivity, sensitivity.T) > even
+        pvalue = np.where(linked, pvalue * linked.sum(), np.inf)
+    else:
+        even = np.maximum(even, _imitated(sensitivity, slope, own * tested))
+        odds = _STEEPNESS * np.log(sensitivity / even + _FLOOR) + np.clip(linear, -_LINEAR_SAY, _LINEAR_SAY) * tested
+        pvalue = pvalue * (allowed & found.tested[:, None]).sum()
+    odds = np.where(allowed[at], odds, linear)
+    log_p = np.minimum(np.log(np.maximum(pvalue, 1e-300)), found.log_p[at])
 
     def placed(whole: NDArray, part: NDArray | float) -> NDArray:
         whole = whole.copy()
@@ -121,9 +125,20 @@ def revise(found: Findings, neural: Neural, screen: Screen, allowed: NDArray) ->
         odds=placed(found.odds, odds),
         chosen=placed(found.chosen, odds > 0),
         z=placed(found.z, z * tested),
-        log_p=placed(found.log_p, np.log(np.maximum(pvalue, 1e-300))),
+        log_p=placed(found.log_p, log_p),
         rivalry=placed(found.rivalry, 0),
     )
+
+
+def _imitated(sensitivity: NDArray, slope: NDArray, own: NDArray) -> NDArray:
+    """Give the sensitivity that each pair can show without an edge. ``own`` holds the z values of the perturbations.
+
+    A bend can stand for a share of the target's whole sensitivity. And a transcript is a noisy sign of a mediator's
+    activity, so a source that moves the mediator, in the sense that passes its shift on, takes a part of its effect.
+    """
+    moved = np.sign(own) * (np.abs(own) > OUTLIER)
+    leaks = np.array([(sensitivity * (row[:, None] * slope * row > 0)).max(0) for row in moved])
+    return np.maximum(LEAST_KAPPA * np.linalg.norm(sensitivity, axis=0), _LEAK * leaks)
 
 
 def _bent_responses(cells: Cells) -> NDArray:
