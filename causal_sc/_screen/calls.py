@@ -71,12 +71,10 @@ def findings(parts: Iterable[tuple[tuple[NDArray, ...], Network]], core: Network
             getattr(found, name)[at] = _host(values)
         found.rival[at] = sources[_host(fit.rival)]
         found.factor[nodes], found.drift[nodes] = _host(part.data.factor), _host(part.data.drift)
-        estimate, variance, attention = (_host(v[fit.chosen]) for v in (fit.estimate, fit.variance, part.attention))
-        # Taking the slab out of the posterior leaves the least-squares z value.
-        plain = np.abs(estimate) / np.sqrt(variance * np.maximum(1 - variance / part.slab**2, 1e-6))
+        plain, attention = (_host(values[fit.chosen]) for values in (part.plain_z.abs(), part.attention))
         row, column = np.nonzero(_host(fit.chosen))
-        found.log_p[sources[row], nodes[column]] = special.log_ndtr(-plain) - np.log(np.maximum(attention, 1e-30) / 2)
-        total += float(part.attention.sum())
+        found.log_p[sources[row], nodes[column]] = special.log_ndtr(-plain) - np.log(np.maximum(attention, 1e-30))
+        total += part.total_attention
     found.log_p[found.chosen] += np.log(max(total, 1e-30))
     return found
 

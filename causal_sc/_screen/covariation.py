@@ -18,8 +18,9 @@ from causal_sc._stats.testing import NORMAL_MAD
 from .noise import BIWEIGHT, OUTLIER
 
 MAX_FACTORS = 30
-_MAX_GAIN = 0.6  # of loops in the covariance; stronger ones would amplify the errors of their weights
+_MAX_GAIN = 0.8  # of loops in the covariance; stronger ones would amplify the errors of their weights
 _HUB_SHARE, _HUB_LEAD = 0.6, 1.3  # what its factor explains of a hub, and how much more than of any child
+_FIRST_SHARE = 0.3  # a first guess at the share of a gene's variance that its children inherit
 _LEAST_SHARE = 0.02  # of a gene's variance, for either kind of noise
 
 
@@ -27,8 +28,14 @@ _LEAST_SHARE = 0.02  # of a gene's variance, for either kind of noise
 class Links:
     """Core by core: how strongly two genes depend on each other within perturbations."""
 
-    strength: Tensor  # a partial correlation, about proportional to the weight of an edge
-    z: Tensor  # never negative
+    strength: Tensor  # a partial correlation
+    gain: Tensor  # what an edge of unit weight from the row to the column adds to it
+    se: Tensor  # its spread between unlinked genes; a scalar
+
+    @property
+    def z(self) -> Tensor:
+        """The size of each link, in standard errors."""
+        return self.strength.abs() / self.se
 
 
 class Covariation:
@@ -52,7 +59,7 @@ class Covariation:
         if n_factors is None:
             self.loadings = _without_hubs(self.loadings, untargeted)
         self.leading = (axes * spectrum.clamp(min=0).sqrt()).T[: 2 * MAX_FACTORS]  # enough to draw cells from
-        self._intrinsic = torch.full_like(self._unit, 0.3)
+        self._intrinsic = torch.full_like(self._unit, _FIRST_SHARE)
 
     def links(self) -> Links:
         """Give the partial correlations, less a part of low rank (Chandrasekaran, Parrilo and Willsky 2012)."""
@@ -63,7 +70,7 @@ class Covariation:
             basis = orthonormal(filled @ basis)
             low_rank = basis @ (basis.T @ filled @ basis) @ basis.T
         partial = (partial - low_rank) * self._off
-        return Links(partial, partial.abs() / self._noise(partial))
+        return Links(partial, _FIRST_SHARE * self._unit[:, None] / self._unit, self._noise(partial))
 
     def links_beside(self, weights: Tensor) -> Links:
         """Give the links less what the other edges of a network explain, as between a gene's children.
@@ -84,10 +91,9 @@ class Covariation:
             fitted = ((own + 0.1 * usual) / (outflow + 0.1)).minimum(room).clamp(min=_LEAST_SHARE)
             self._intrinsic = self._intrinsic.lerp(fitted, 0.7)
         units = self._unit * self._unit[:, None] * self._off
-        own = weights * (self.precision * latent).sum(1)[:, None] * (total * self.precision).sum(1)
+        gain = (self.precision * latent).sum(1)[:, None] * (total * self.precision).sum(1) * units
         left = self.precision @ rest @ self.precision * units
-        strength = (left + (own + own.T) * units).clamp(-1, 1)
-        return Links(strength, strength.abs() / self._noise(left))
+        return Links((left + weights * gain + (weights * gain).T).clamp(-1, 1), gain, self._noise(left))
 
     def shared_noise(self, residual: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
         """Predict the noise of each mean from the hidden states that the other genes reveal in the same cells.

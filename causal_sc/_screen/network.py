@@ -24,7 +24,7 @@ from torch import Tensor
 from .activity import Activities, KnownActivities, with_unmeasured
 from .noise import OUTLIER
 from .parents import Regressions, Regressors, Responses, regress
-from .prior import CONFIRMED, NEVER, SUGGESTIVE, EdgePrior, confirmed_share
+from .prior import CONFIRMED, NEVER, SUGGESTIVE, EdgePrior, Slabs, confirmed_share
 from .targets import Targets, read_targets
 
 if TYPE_CHECKING:
@@ -50,8 +50,9 @@ class Network:
     fit: Regressions
     eligible: Tensor  # whether the edge could be chosen
     weight: Tensor  # the posterior mean, if the edge exists
-    attention: Tensor  # the prior probability from the links alone, by which the tests are weighted
-    slab: float
+    plain_z: Tensor  # of the weight, from the shifts alone
+    attention: Tensor  # the prior probability of an edge of that sign from the links alone, which weights its test
+    total_attention: float  # over both signs
     activities: KnownActivities
     needs_shift: Tensor  # sources: whether its own perturbation must have moved a gene, for it to be a parent
     kappa: float
@@ -78,7 +79,7 @@ class _Fit:
         self.z = own_z(data)
         self.moved = self.z.abs() > OUTLIER
 
-    def regressions(self, odds: Tensor, eligible: Tensor, slab: Tensor, centre: Tensor, width: Tensor) -> Regressions:
+    def regressions(self, slabs: Slabs, eligible: Tensor, slab: Tensor) -> Regressions:
         """Choose the parents, given everything else."""
         seen, square = self.seen, self.weights.square()
         self.noise = (seen.variance + self.activities.error(seen) @ square).masked_fill_(~seen.free, torch.inf)
@@ -89,9 +90,9 @@ class _Fit:
             misfit=self.kappa**2 * self.activities.leeway(seen) @ square,
             activity=activity,
             anchor=1 / seen.baseline_variance,
-            prior=odds,
-            centre=centre,
-            width=width,
+            prior=slabs.odds,
+            centre=slabs.centre,
+            width=slabs.variance.sqrt() / slab,
             eligible=eligible,
             start=self.chosen & eligible,
             weights=self.weights,
@@ -121,7 +122,7 @@ def fit_network(data: Experiments, allowed: Tensor, cells: Covariation | None) -
     targets, links = read_targets(data), cells.links() if cells else None
     activities = Activities(data, targets)
     state, prior = _Fit(data, activities, targets.z), EdgePrior(data, allowed, links)
-    core = data.sources[: len(prior.links.z)]
+    core = data.sources[: len(prior.links.gain)]
     confirmed = confirmed_share(links, state.z[: len(core), core], data.tested[: len(core)]) if links else 0.0
     # Co-expression in real cells mostly has other causes than edges. Unless the perturbations confirm it, a parent's
     # own perturbation must have moved the gene. Among samples that is asked of the sources that others move more.
@@ -142,15 +143,16 @@ def _rounds(
 ) -> Network:
     """Alternate the choice of parents with damped updates of everything else."""
     allowed, tested, trusted = prior.allowed, state.data.tested[:, None], confirmed > CONFIRMED
-    core, n_genes = state.data.sources[: len(prior.links.z)], state.data.n_genes
-    probability = factor = bonus = torch.zeros_like(state.weights)
+    core, n_genes = state.data.sources[: len(prior.links.gain)], state.data.n_genes
+    probability = bonus = torch.zeros_like(state.weights)
     changes, sizes, since, unread = list[float](), list[float](), 0, n_genes < state.weights.shape[1]
     while len(changes) < MAX_ROUNDS:
         doubtful = needs_shift[:, None] & (state.z.abs() < SUGGESTIVE)
         eligible = allowed & ((tested | prior.linked()) if trusted else (tested & ~doubtful))
-        odds, slab = prior.log_odds(), prior.tau
-        fit = state.regressions(odds + bonus, eligible, slab, *prior.slabs())
-        change, weight = prior.refine(fit.estimate, fit.variance)
+        slabs = prior.slabs()
+        fit = state.regressions(replace(slabs, odds=slabs.odds + bonus), eligible, prior.tau)
+        shifts = slabs.evidence(fit.estimate, fit.variance)
+        change, weight = prior.refine(slabs, shifts, fit.estimate)
         # Late steps shrink as 1 / n, which averages over networks that would otherwise alternate.
         step, now = min(0.5, 3 / since) if since else 1.0, fit.odds.sigmoid() * eligible
         moved, size = torch.stack([((now - probability).abs() * tested).sum(), (now * tested).sum()]).tolist()
@@ -165,17 +167,18 @@ def _rounds(
                 state.z[:, n_genes:] = state.own_z(completed)[:, n_genes:]
         if changes[-1] <= TOLERANCE:
             break
-        factor = factor.lerp((fit.odds - odds - bonus + change * eligible) * (eligible | tested), step)
-        probability, bonus = probability.lerp(now, step), bonus.lerp(change, step)
-        prior.learn(factor, probability, fit.estimate, fit.variance, state.own_z(state.seen))
+        probability, bonus = probability.lerp(now, step), bonus.lerp(change * eligible, step)
+        prior.learn(shifts, eligible | tested, probability, state.own_z(state.seen), step)
         state.update(fit, now * weight, step, cells)
         if trusted and cells is not None:
             prior.links = cells.links_beside(state.weights[: len(core), core])
     mean, activities = probability.lerp(now, step), state.activities
     fit = replace(fit, odds=fit.odds.where((now - mean).abs() < _ALTERNATING, mean.logit(1e-6)).where(allowed, NEVER))
+    whole, signed = prior.attention(slabs, shifts.pull.sign())
     return Network(
         data=state.data, targets=targets, z=state.own_z(state.seen), fit=fit, eligible=eligible, weight=weight,
-        attention=prior.log_odds(hubs=False).sigmoid() * allowed * tested, slab=float(slab),
+        plain_z=shifts.pull / shifts.information.clamp(min=1e-12).sqrt(),
+        attention=signed, total_attention=float(whole.sum()),
         activities=activities.known(state.seen) if isinstance(activities, Activities) else activities,
         needs_shift=needs_shift, kappa=float(state.kappa), confirmed=confirmed, changes=changes, sizes=sizes,
     )  # fmt: skip
@@ -187,7 +190,9 @@ def fit_weights(data: Experiments, edges: Tensor, push: Tensor) -> Regressions:
     state = _Fit(data, Activities(data, targets, push), targets.z)
     state.chosen, state.moved, zeros = edges, edges, torch.zeros_like(state.weights)
     for step in (1.0, 0.5, 0.5, 0.5, 0.5):
-        fit = state.regressions(zeros - NEVER, edges, data.shift.new_tensor(_FLAT_SLAB), zeros, zeros + 1)
+        fit = state.regressions(
+            Slabs(zeros - NEVER, zeros, zeros + _FLAT_SLAB**2), edges, data.shift.new_tensor(_FLAT_SLAB)
+        )
         state.update(fit, fit.estimate * edges * fit.estimate**2 / (fit.estimate**2 + fit.variance), step)
     return fit
 
