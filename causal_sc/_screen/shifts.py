@@ -85,8 +85,9 @@ class Shifts:
 def estimate_shifts(screen: Screen, moments: Moments) -> Shifts:
     """Compare each group's mean with the controls' or, without controls, with the robust centre of all groups.
 
-    Among cells, ``Var(mean) = max(pooled variance, the group's own) / n``. The group's own variance guards the long
-    tail of a rarely detected gene. Samples without replicates have only the spread between groups to go by.
+    Among cells, ``Var(mean) = (2 pooled variance + the group's own) / 3 n``. A skewed mean has one long tail over the
+    pooled error and the other over its own. By their Edgeworth expansions, this mixture has neither.
+    Samples without replicates have only the spread between groups to go by.
     """
     present, sizes = moments.rows > 0, np.maximum(moments.sizes, _TINY).astype(np.float32)
     free = ~screen.hits[:, : screen.n_genes].toarray() & present[:, None]
@@ -96,8 +97,8 @@ def estimate_shifts(screen: Screen, moments: Moments) -> Shifts:
         pooled = moments.squares.sum(0, dtype=float) / moments.freedom / unit
         pooled = np.maximum(pooled, 1e-6 * moments.means[present].var(0) + _TINY).astype(np.float32)
         own = moments.squares / unit / pooled / np.maximum(moments.rows - 1, 1).astype(np.float32)[:, None]
-        variance = np.maximum(own * (screen.n_cells is None), widening(moments.freedom)) * unit / sizes[:, None]
-        variance = variance.astype(np.float32)
+        spread = (2 + np.where(moments.rows[:, None] > 1, own, 1)) / 3 if screen.n_cells is None else np.ones_like(own)
+        variance = (spread * widening(moments.freedom) * unit / sizes[:, None]).astype(np.float32)
     else:
         levels = np.maximum(moments.means + screen.centre, screen.lowest).astype(np.float32)
         found = sample_noise(levels, free, sizes / unit, pooled=unit > 1, counted=screen.lowest == 0)
