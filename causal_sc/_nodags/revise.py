@@ -135,9 +135,15 @@ def _imitated(sensitivity: NDArray, slope: NDArray, own: NDArray) -> NDArray:
 
     A bend can stand for a share of the target's whole sensitivity. And a transcript is a noisy sign of a mediator's
     activity, so a source that moves the mediator, in the sense that passes its shift on, takes a part of its effect.
+    Of two genes that could each mediate for the other, the one that follows the source more closely does.
     """
     moved = np.sign(own) * (np.abs(own) > OUTLIER)
-    leaks = np.array([(sensitivity * (row[:, None] * slope * row > 0)).max(0) for row in moved])
+    leaks = np.array(
+        [
+            (sensitivity * (sense[:, None] * slope * sense > 0) * (direct[:, None] > direct)).max(0)
+            for sense, direct in zip(moved, sensitivity, strict=True)
+        ]
+    )
     return np.maximum(LEAST_KAPPA * np.linalg.norm(sensitivity, axis=0), _LEAK * leaks)
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import causal_sc as csc
+from causal_sc._screen import readouts
 from causal_sc.cli import main
 from causal_sc.tl import _nodags_inputs
 
@@ -56,7 +57,10 @@ def test_a_target_that_is_not_measured_has_edges_and_closes_a_loop():
     )
 
 
-def test_genes_outside_the_core_get_their_parents_from_it(monkeypatch):
+@pytest.mark.parametrize("joint", [10**6, 3])
+def test_genes_outside_the_core_get_their_parents_from_it(monkeypatch, joint):
+    monkeypatch.setattr(readouts, "JOINT_PAIRS", joint)
+    monkeypatch.setattr(readouts, "_BLOCK", 8)
     monkeypatch.setattr(_nodags_inputs, "CORE_GENES", 3)
     adata = built(
         ["AA", "BB"],
@@ -77,6 +81,65 @@ def test_genes_outside_the_core_get_their_parents_from_it(monkeypatch):
     np.testing.assert_allclose(
         edges["shift"], [shifts.at[pair] for pair in zip(edges["source"], edges["target"], strict=True)], atol=1e-5
     )
+
+
+def test_genes_read_out_in_blocks_get_the_edges_of_a_joint_fit(monkeypatch):
+    monkeypatch.setattr(_nodags_inputs, "CORE_GENES", 20)
+    adata = csc.datasets.screen(n_genes=80, n_targets=20, n_unmeasured=2, degree=4, n_cells_per_perturbation=300)
+    joint = csc.tl.nodags(adata, covariates="batch", copy=True)
+    monkeypatch.setattr(readouts, "JOINT_PAIRS", 200)
+    monkeypatch.setattr(readouts, "_BLOCK", 600)
+    csc.tl.nodags(adata, covariates="batch")
+    assert len(arrows(adata) & arrows(joint)) > 0.85 * len(arrows(adata) | arrows(joint)) > 40
+    assert arrows(adata) != arrows(joint) or (adata.varp["nodags"] != joint.varp["nodags"]).nnz
+
+
+def driven(weights, targets, n_cells, rng, noise=0.4, states=0.0):
+    """Give the equilibrium of a linear network under knock-downs, measured with noise."""
+    genes, size = [f"G{k}X" for k in range(len(weights))], len(weights)
+    target = np.r_[np.repeat(targets, n_cells), np.full(1000, -1)]
+    push = noise * rng.normal(size=(len(target), size)) - 1.5 * (target[:, None] == np.arange(size))
+    push = push + (rng.normal(size=(len(target), len(states))) @ states if np.ndim(states) else 0)
+    x = push @ np.linalg.inv(np.eye(size) - weights) + rng.normal(0, 0.35, push.shape)
+    adata = ad.AnnData(x, var=pd.DataFrame(index=genes))
+    adata.obs["perturbation"] = np.array([*genes, "control"])[target]
+    return adata
+
+
+def test_a_gene_that_loads_on_many_cell_states_does_not_replace_one():
+    rng, weights = np.random.default_rng(0), 0.5 * np.eye(120, k=1) * (np.arange(120) % 3 == 1)
+    states = rng.normal(0, 0.3, (8, 120)) * (rng.random((8, 120)) < 0.4)
+    adata = csc.tl.nodags(driven(weights, np.arange(0, 120, 2), 40, rng, states=states), copy=True)
+    assert adata.uns["nodags"]["training"]["n_factors"] >= 8
+
+
+def test_an_unperturbed_hub_explains_the_shifts_of_its_children():
+    rng, weights = np.random.default_rng(0), 0.5 * np.eye(50, k=1) * (np.arange(50) > 24) * (np.arange(50) % 2)
+    weights[0, 2:22], weights[1, 0] = 0.5, 0.7
+    adata = driven(weights, np.arange(1, 50), 100, rng, noise=np.r_[0.9, [0.4] * 49])
+    found = arrows(csc.tl.nodags(adata, copy=True))
+    assert ("G1X", "G0X") in found
+    assert sum(source == "G1X" for source, _ in found) <= 3
+
+
+def test_a_small_hard_screen_keeps_its_linear_edges_beside_the_flow():
+    adata = csc.datasets.sem(n_genes=12, n_cells_per_perturbation=90, n_controls=200, n_loops=2, mechanism="relu")
+    lines, flow = (
+        csc.tl.nodags(adata, intervention="hard", mechanism=kind, copy=True) for kind in ("linear", "neural")
+    )
+    assert arrows(lines) <= arrows(flow)
+    called, true = flow.varp["nodags"].toarray() != 0, adata.varp["truth"].toarray() != 0
+    assert (called & true).sum() >= max(0.6 * true.sum(), 0.9 * called.sum())
+
+
+def test_the_flow_calls_no_edge_across_a_mediator_that_is_measured_with_noise():
+    rng, label = np.random.default_rng(0), np.repeat(["control", "TOP"], 2000)
+    top = (rng.random(4000) < 0.7) & (label != "TOP")
+    middle = top & (rng.random(4000) < 0.7)
+    x = 2.0 * np.column_stack([top, middle, middle]) + rng.normal(0, [0.3, 0.5, 0.7], (4000, 3))
+    adata = ad.AnnData(pd.DataFrame(x, np.arange(4000).astype(str), ["TOP", "MIDDLE", "OUT"]))
+    adata.obs["perturbation"] = label
+    assert arrows(csc.tl.nodags(adata, mechanism="neural", copy=True)) == {("TOP", "MIDDLE")}
 
 
 def in_one_part(hit, obs):
@@ -158,13 +221,26 @@ def test_pseudobulk_rows_count_by_their_cells():
     assert arrows(adata) == {("G1X", "G10X")}
 
 
-def test_rare_counts_in_pseudobulk_are_no_shifts():
+def test_broad_effects_in_pseudobulk_are_not_taken_for_noise():
+    rng, genes = np.random.default_rng(0), [f"G{k}X" for k in range(400)]
+    sizes = np.r_[2000, rng.integers(100, 400, 60)]
+    effects = np.outer(np.arange(61) > 20, rng.normal(0, 0.3, 400)) * rng.normal(size=(61, 1)) - np.eye(61, 400, -1)
+    adata = ad.AnnData(effects + rng.normal(size=(61, 400)) / np.sqrt(sizes)[:, None], var=pd.DataFrame(index=genes))
+    adata.obs["perturbation"], adata.obs["n"] = ["control", *genes[:60]], sizes
+    csc.tl.nodags(adata, n_cells_key="n")
+    shifts = csc.get.shifts(adata, uncalled=True)
+    exact = np.sqrt(1 / pd.Series(sizes, adata.obs["perturbation"])[shifts["perturbation"]].to_numpy() + 1 / 2000)
+    assert 0.95 < np.median(shifts["se"] / exact) < 1.3
+
+
+@pytest.mark.parametrize("key", ["n", None])
+def test_rare_counts_in_pseudobulk_are_no_shifts(key):
     rng, genes = np.random.default_rng(0), [f"G{k}X" for k in range(600)]
     sizes = np.r_[2000, rng.integers(50, 1000, 30)]
     rate = np.geomspace(2, 1e-4, 600) * np.where(np.eye(31, 600, -1), 0.2, 1)
     adata = ad.AnnData(np.log1p(rng.poisson(rate * sizes[:, None]) / sizes[:, None]), var=pd.DataFrame(index=genes))
     adata.obs["perturbation"], adata.obs["n"] = ["control", *genes[:30]], sizes
-    csc.tl.nodags(adata, n_cells_key="n")
+    csc.tl.nodags(adata, n_cells_key=key)
     shifts = csc.get.shifts(adata)
     assert shifts["targeted"].sum() > 25
     assert (~shifts["targeted"]).sum() <= 2
@@ -196,6 +272,30 @@ def test_interactions_are_named_and_pairs_in_one_pathway_plateau():
     predicted = csc.tl.nodags_predict(alone, ["AA+BB", "AA+CC"])
     np.testing.assert_allclose(predicted[READOUTS[:4]], -1, atol=0.25)
     np.testing.assert_allclose(predicted.loc["AA+CC", READOUTS[4:8]], 1, atol=0.2)
+
+
+def test_a_weak_pair_has_the_ratio_that_it_was_given():
+    genes, rng = [f"R{k}X" for k in range(600)], np.random.default_rng(1)
+    first, second = rng.normal(0, 0.2, (2, 600)) * (rng.random((2, 600)) < 0.15)
+
+    def respond(hit, _):
+        both = np.where(hit("AA") & hit("BB"), 0.7, 1)
+        return {gene: both * (a * hit("AA") + b * hit("BB")) for gene, a, b in zip(genes, first, second, strict=True)}
+
+    adata = csc.tl.nodags(built(["AA", "BB", "AA+BB"], 300, ["AA", "BB", *genes], respond), copy=True)
+    assert csc.get.interactions(adata)["ratio"].item() == pytest.approx(0.7, abs=0.1)
+
+
+def test_a_target_that_is_weaker_in_every_pair_interacts_only_where_it_departs_from_that():
+    partners = [f"P{k}X" for k in range(7)]
+
+    def respond(hit, _):
+        effect = hit("AA") * np.where(hit("P"), 0.5, 1) * ~hit("P0X")
+        return dict.fromkeys(READOUTS[:8], -1.5 * effect)
+
+    labels = ["AA", *partners, *(f"AA+{name}" for name in partners)]
+    table = csc.get.interactions(csc.tl.nodags(built(labels, 400, ["AA", *partners, *READOUTS], respond), copy=True))
+    assert table.loc[table["qvalue"] <= 0.05, "perturbation"].tolist() == ["AA+P0X"]
 
 
 def test_no_prediction_falls_below_zero_expression():

@@ -7,12 +7,14 @@ from scipy import integrate, sparse, stats
 
 from causal_sc._forecast.process import _variances
 from causal_sc._matrix import Matrix
+from causal_sc._screen.covariation import Links
 from causal_sc._screen.design import Screen
 from causal_sc._screen.model import MAX_GAIN, settling
 from causal_sc._screen.moments import gather_moments
 from causal_sc._screen.planning import information
 from causal_sc._screen.search import select
 from causal_sc._screen.shifts import estimate_shifts
+from causal_sc._screen.traces import Evidence, Traces
 
 
 def test_moments_and_shifts_match_least_squares(device):
@@ -71,3 +73,29 @@ def test_variance_components_approach_those_of_the_analysis_of_variance():
     between = np.square(y.reshape(30, 5).mean(1)).mean() - within / 5
     found = _variances(np.array([family[:, None] == family, np.eye(150)], float), y[:, None], np.zeros(150))
     np.testing.assert_allclose(found[0], [between, within], rtol=0.05)
+
+
+def test_a_link_revises_an_edge_as_the_integral_over_both_weights_does():
+    link, gain, se, tau, rate = 0.08, np.array([[0, 0.3], [0.2, 0]]), 0.02, 0.5, 0.1
+    pull, precision = np.array([[0, 20.0], [9.0, 0]]), np.array([[0, 100.0], [50.0, 0]])
+    w = np.linspace(-3, 3, 1201)
+    slab = stats.norm.pdf(w, 0, tau) * (w[1] - w[0])
+    forward, backward = (slab * np.exp(pull[at] * w - precision[at] * w**2 / 2) for at in [(0, 1), (1, 0)])
+    seen = stats.norm.pdf(link, gain[0, 1] * w[:, None] + gain[1, 0] * w, se)
+    given = (1 - rate) * seen[:, 600] + rate * seen @ backward
+
+    links = Links(*(torch.tensor(part) for part in (link * (1 - np.eye(2)), gain, se)))
+    shifts, exact = Evidence(torch.tensor(pull), torch.tensor(precision)), Traces(*torch.tensor([1.0, 0, 1, 0]))
+    mixture = exact.mixture(links, shifts, torch.full((2, 2), rate).logit(), torch.tensor(tau))
+    factor, mean = mixture.posterior(shifts)
+    assert float((mixture.lift + factor)[0, 1]) == pytest.approx(np.log(forward @ given / given[600]), abs=1e-3)
+    assert float(mean[0, 1]) == pytest.approx((w * forward) @ given / (forward @ given), abs=1e-4)
+
+
+def test_skewed_means_have_two_normal_tails():
+    rng, group = np.random.default_rng(0), np.r_[np.zeros(5000, int), np.repeat(np.arange(1, 201), 40)]
+    x = rng.exponential(size=(len(group), 300)).astype(np.float32)
+    hits = sparse.csr_array(np.eye(201, 500, 299, dtype=bool) & (np.arange(201) > 0)[:, None])
+    screen = Screen(Matrix(x), x.mean(0), np.arange(2), group, hits, np.zeros((len(x), 0)))
+    z = estimate_shifts(screen, gather_moments(screen, torch.device("cpu"))).z[1:]
+    np.testing.assert_allclose([(z > 2.5).mean(), (z < -2.5).mean()], stats.norm.sf(2.5), rtol=0.3)
