@@ -10,8 +10,9 @@ import numpy as np
 from scipy import sparse
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterator, Sequence
 
+    import torch
     from numpy.typing import ArrayLike, NDArray
 
 Block: TypeAlias = "NDArray[np.float32] | sparse.csr_array"
@@ -87,37 +88,64 @@ class Matrix:
                 out[rows] = _densify(block)
         return out
 
-    def total(self, fn: Callable[[NDArray[np.float32], slice], Arrays]) -> Arrays:
-        """Sum ``fn(block, rows)`` over dense blocks of rows. ``fn`` may overwrite its block."""
-        parts = self._parts(partial(_on_dense, fn))
+    def total(self, fn: Callable[[Any, slice], Arrays], device: torch.device | None = None) -> Arrays:
+        """Sum ``fn(block, rows)`` over dense blocks of rows, in order. ``fn`` may overwrite its block.
+
+        A block is a NumPy array or, given a ``device``, a tensor that was normalised there. For a Dask array, ``fn``
+        and the additions run on the workers, and only the sum comes back.
+        """
+        parts = self._parts(partial(_on_dense, fn) if device is None else fn, device)
         if not _is_dask(self._x):
             return reduce(_add, parts)
         import dask
 
         return reduce(dask.delayed(_add), parts).compute()
 
-    def scan(self, fn: Callable[[Block, slice], Any]) -> Iterator[Any]:
-        """Yield ``fn(block, rows)`` for each block in turn. Blocks of a sparse matrix stay sparse."""
+    def scan(self, fn: Callable[[Any, slice], Any], device: torch.device | None = None) -> Iterator[Any]:
+        """Yield ``fn(block, rows)`` for each block in turn. Without a ``device``, sparse blocks stay sparse."""
         if not _is_dask(self._x):
-            return self._parts(fn)
+            return self._parts(fn, device)
         import dask
 
-        return iter(dask.compute(*self._parts(fn)))
+        return iter(dask.compute(*self._parts(fn, device)))
+
+    def tensor(self, device: torch.device) -> torch.Tensor:
+        """Read the whole view onto ``device``, and normalise it there."""
+        import torch
+
+        out = torch.empty(self.shape, dtype=torch.float32, device=device)
+        if out.numel():
+            for rows, block in zip(self._slices(), self.scan(lambda block, _: block, device), strict=True):
+                out[rows] = block
+        return out
+
+    def map(self, fn: Callable[[Any, Any], Any], shared: Any, tasks: Sequence[Any]) -> Iterator[Any]:
+        """Yield ``fn(shared, task)`` for each task in turn, computed where this matrix is.
+
+        That is the active ``distributed`` cluster for a Dask array, whose workers each get ``shared`` once. Otherwise
+        it is this process, whose threads Torch already uses.
+        """
+        client = _cluster() if _is_dask(self._x) else None
+        if client is None or not tasks:
+            return (fn(shared, task) for task in tasks)
+        (there,) = client.scatter([shared], hash=False, broadcast=True)
+        futures = [client.submit(fn, there, task, pure=False) for task in tasks]
+        return (future.result() for future in futures)
 
     def _slices(self) -> list[slice]:
         n, step = self.shape[0], _block_rows(self.shape[1])
         return [slice(start, min(start + step, n)) for start in range(0, n, step)]
 
-    def _parts(self, fn: Callable[[Block, slice], Any]) -> Iterator[Any]:
+    def _parts(self, fn: Callable[[Any, slice], Any], device: torch.device | None) -> Iterator[Any]:
         """Yield each block's result or, for a Dask array, the task that computes it."""
-        x, take, apply = self._x, _take, _apply
+        x, take, apply = self._x, _take, _apply if device is None else partial(_apply_on, device)
         genes = None if np.array_equal(self._genes, np.arange(x.shape[1])) else self._genes
         if lazy := _is_dask(x):
             from dask import delayed
 
             starts = np.cumsum([0, *x.chunks[0][:-1]])
             chunks = [delayed(_join)(list(row), 1) for row in x.to_delayed()]
-            take, apply = delayed(_take), delayed(_apply)
+            take, apply = delayed(take), delayed(apply)
             # Wrapped, these travel to a worker once instead of with every task.
             fn, genes = delayed([fn], traverse=False)[0], delayed(genes, traverse=False)
         else:
@@ -134,6 +162,13 @@ class Matrix:
 
 def _is_dask(x: Any) -> bool:
     return hasattr(x, "to_delayed")
+
+
+def _cluster() -> Any:
+    """Give the ``distributed`` client that Dask would compute on, if there is one."""
+    from dask.base import get_scheduler
+
+    return getattr(get_scheduler(), "__self__", None)
 
 
 def _pick(values: NDArray[Any], positions: ArrayLike | None) -> NDArray[Any]:
@@ -176,23 +211,47 @@ def _take(x: Any, span: slice, cells: NDArray[np.intp] | None, genes: NDArray[np
         piece = piece[cells]
     if not sparse.issparse(piece):
         return np.array(piece if genes is None else np.take(piece, genes, axis=1), np.float32, order="C")
-    piece = sparse.csr_array(piece if genes is None else piece[:, genes], dtype=np.float32)
-    if not piece.has_sorted_indices:
-        piece = piece.tocsc().tocsr()  # sorts in a third of the time that sum_duplicates would take
-    piece.sum_duplicates()
-    return piece
+    return sparse.csr_array(piece if genes is None else piece[:, genes], dtype=np.float32)
+
+
+def _canonical(block: Block) -> Block:
+    """Sort each row's entries, and sum those that are repeated."""
+    if isinstance(block, np.ndarray):
+        return block
+    if not block.has_sorted_indices:
+        block = block.tocsc().tocsr()  # sorts in a third of the time that sum_duplicates would take
+    block.sum_duplicates()
+    return block
 
 
 def _apply(
     fn: Callable[[Block, slice], Any], pieces: list[Block], scale: NDArray[Any] | None, unlog: bool, rows: slice
 ) -> Any:
-    block = _join(pieces, 0)
+    block = _canonical(_join(pieces, 0))
     values = block.data if sparse.issparse(block) else block
     if unlog:
         np.expm1(values, out=values)
     if scale is not None:
         values *= np.repeat(scale, np.diff(block.indptr)) if sparse.issparse(block) else scale[:, None]
         np.log1p(values, out=values)
+    return fn(block, rows)
+
+
+def _apply_on(
+    device: torch.device,
+    fn: Callable[[torch.Tensor, slice], Any],
+    pieces: list[Block],
+    scale: NDArray[Any] | None,
+    unlog: bool,
+    rows: slice,
+) -> Any:
+    import torch
+
+    block = torch.as_tensor(_densify(_join(pieces, 0)), device=device)
+    if unlog:
+        block.expm1_()
+    if scale is not None:
+        block.mul_(block.new_tensor(scale[:, None])).log1p_()
     return fn(block, rows)
 
 

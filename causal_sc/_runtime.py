@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+import numpy as np
 import torch
 from tqdm.auto import tqdm
-
-if TYPE_CHECKING:
-    import numpy as np
 
 
 class DivergenceError(RuntimeError):
@@ -27,6 +23,27 @@ def pick_device(name: str | torch.device) -> torch.device:
     if str(name).partition(":")[0] not in usable:
         raise ValueError(f"device={name!r} is not available. Use 'auto' or one of {usable}.")
     return torch.device(name)
+
+
+def batch_values(device: torch.device) -> int:
+    """Give the size of a temporary array: it should stay in a CPU's cache, and be worth a launch on an accelerator."""
+    return 2**19 if device.type == "cpu" else 2**24
+
+
+def empty(shape: tuple[int, ...], like: torch.Tensor) -> torch.Tensor:
+    """Allocate a large array of the type and on the device of ``like``.
+
+    On the CPU the memory is NumPy's, which asks for huge pages. Filling Torch's own for the first time takes longer
+    than most passes over it.
+    """
+    if like.device.type != "cpu":
+        return like.new_empty(shape)
+    return torch.from_numpy(np.empty(shape, like.new_empty(0).numpy().dtype))
+
+
+def copied(x: torch.Tensor) -> torch.Tensor:
+    """Give a contiguous copy."""
+    return empty(x.shape, x).copy_(x)
 
 
 def precise(tensor: torch.Tensor) -> torch.Tensor:

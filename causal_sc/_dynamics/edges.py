@@ -13,9 +13,9 @@ import torch
 from scipy import special
 from torch import Tensor
 
-from causal_sc._stats.testing import chi_sf, fdr_bh
+from causal_sc._stats.testing import CONTENDER, chi_sf, fdr_bh
 
-from .regulators import CONTENDER, regulators
+from .regulators import regulators
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -14,10 +14,9 @@ from scipy.sparse import csgraph, linalg
 from causal_sc._stats.graphs import row_mean
 from causal_sc._stats.regression import MIN_DOF, centred_within, partial_out, standardize
 from causal_sc._stats.robust import cluster_variance
-from causal_sc._stats.testing import chi_sf, fdr_bh
+from causal_sc._stats.testing import MIN_ERROR, chi_sf, fdr_bh
 
 from .states import States
-from .terms import MIN_ERROR
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

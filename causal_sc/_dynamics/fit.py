@@ -9,19 +9,18 @@ import numpy as np
 import pandas as pd
 import torch
 
+from causal_sc._geass.settings import MAX_ASSOCIATIONS, POOLED
 from causal_sc._runtime import torch_stream
 from causal_sc._stats.regression import MIN_DOF
 from causal_sc._stats.tables import stacked
-from causal_sc._stats.testing import chi_sf, critical_z, detectable, fdr_bh, under_dependence
+from causal_sc._stats.testing import CONTENDER, MIN_ERROR, chi_sf, critical_z, detectable, fdr_bh, under_dependence
 
 from .edges import edges
 from .fates import drivers
 from .leads import Leads, columns, followed, leads
 from .programmes import Programmes, find_programmes
 from .rates import Data, Rates, read_rates
-from .regulators import CONTENDER
 from .states import States
-from .terms import MIN_ERROR
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -31,9 +30,7 @@ if TYPE_CHECKING:
 
     from .fates import Fates
 
-POOLED = -1
 MAX_TERMS = 5000  # sources times lags times the two shapes
-MAX_ASSOCIATIONS = 1_000_000
 _EDGES = {
     "source": int, "target": int, "z": float, "weight": float, "curved": bool, "support": float, "qvalue": float,
     "lag": int, "receiver": int,

@@ -13,8 +13,9 @@ from torch import Tensor
 
 from causal_sc._stats.regression import orthonormal, residualize
 from causal_sc._stats.robust import Spectrum, cross_variance
+from causal_sc._stats.testing import MIN_ERROR
 
-from .terms import MIN_ERROR, MISFIT
+from .terms import MISFIT
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence

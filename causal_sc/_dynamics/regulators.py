@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from causal_sc._stats.regression import partial_out, standardize
+from causal_sc._stats.testing import CONTENDER
 
 from .parents import Parents
 from .states import bend
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from .rates import Rates
     from .states import States, Trim
 
-CONTENDER = 0.25  # past this q-value, a pair is followed no further
 N_SWEEPS = 3
 N_CANDIDATES = 5
 N_GATES = 3

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from causal_sc._stats.regression import inverse
+from causal_sc._stats.testing import MIN_ERROR
 
 if TYPE_CHECKING:
     from .states import Trim
@@ -20,7 +21,6 @@ MAX_ADDED = 8
 N_RUNS = 96
 N_HALVES = 40
 SUPPORT_Z = 2.0
-MIN_ERROR = 0.01  # of a correlation: adjustment is no more exact
 MISFIT = 0.08  # lines, bumps and products follow a real response to about this share of its size
 
 

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+POOLED = -1  # the receiver that stands for all cells
+MAX_ASSOCIATIONS = 1_000_000
 STORED_VALUES = 25_000_000  # in one array of cells by genes or pairs
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from causal_sc._runtime import precise
+from causal_sc._runtime import batch_values, precise
 
 if TYPE_CHECKING:
     import numpy as np
@@ -17,10 +17,35 @@ MIN_DOF = 20  # the fewest degrees of freedom that covariates may leave
 FLAT = 1e-3  # a standardised column left with less spread than this is rounding error
 
 
+def batch_rows(x: Tensor) -> int:
+    """Give the number of rows of ``x`` that make one batch on its device."""
+    return max(batch_values(x.device) // max(x.shape[1:].numel(), 1), 1)
+
+
+def column_dot(x: Tensor, y: Tensor) -> Tensor:
+    """Give ``x'y`` column by column, without a temporary as large as either."""
+    if len(x) <= (step := min(batch_rows(x), batch_rows(y))):
+        return (x * y).sum(0)
+    return torch.stack([(a * b).sum(0) for a, b in zip(x.split(step), y.split(step), strict=True)]).sum(0)
+
+
+def sum_squares(x: Tensor) -> Tensor:
+    """Give ``x'x`` column by column."""
+    return column_dot(x, x)
+
+
 def standardize(x: Tensor, floor: float = FLAT) -> Tensor:
     """Centre each column and give it unit variance. One with less spread than ``floor`` becomes zero."""
-    x = x - x.mean(0)
-    spread = x.square().mean(0).sqrt()
+    return _rescale_(x - x.mean(0), floor)
+
+
+def standardize_(x: Tensor, floor: float = FLAT) -> Tensor:
+    """Do the same in place."""
+    return _rescale_(x.sub_(x.mean(0)), floor)
+
+
+def _rescale_(x: Tensor, floor: float) -> Tensor:
+    spread = (sum_squares(x) / len(x)).sqrt()
     return x.mul_((1 / spread).masked_fill_(spread <= floor, 0))
 
 
@@ -43,7 +68,7 @@ def orthonormal(columns: Tensor) -> Tensor:
 def extend(basis: Tensor, columns: Tensor) -> Tensor:
     """Append to an orthonormal ``basis`` what it lacks to span ``columns``, which have about unit variance."""
     rest = residualize(residualize(columns, basis), basis)  # twice, since float32 leaves a trace of the basis
-    return torch.cat([basis, orthonormal(rest[:, rest.square().mean(0) > FLAT**2])], 1)
+    return torch.cat([basis, orthonormal(rest.mul_(sum_squares(rest) > FLAT**2 * len(rest)))], 1)
 
 
 def residualize(x: Tensor, basis: Tensor) -> Tensor:
@@ -59,12 +84,17 @@ def centred_within(x: Tensor, groups: NDArray[np.integer]) -> Tensor:
 
 def slope(y: Tensor, x: Tensor) -> Tensor:
     """Give ``x'y / x'x`` column by column, and 0 where ``x`` is empty."""
-    return (x * y).sum(0) / x.square().sum(0).clamp_min(1e-12)
+    return column_dot(x, y) / sum_squares(x).clamp_min(1e-12)
 
 
 def partial_out(y: Tensor, x: Tensor) -> Tensor:
     """Remove from each column of ``y`` its regression on the same column of ``x``."""
     return torch.addcmul(y, x, slope(y, x), value=-1)
+
+
+def partial_out_(y: Tensor, x: Tensor) -> Tensor:
+    """Do the same in place."""
+    return y.addcmul_(x, slope(y, x), value=-1)
 
 
 def inverse(matrix: Tensor, ridge: float = 1e-4) -> Tensor:

@@ -19,6 +19,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from causal_sc._runtime import empty
+
+from .regression import column_dot
+
 MIN_CLUSTERS = 24
 
 
@@ -30,21 +34,25 @@ class Spectrum:
     levels: Tensor
 
     @classmethod
-    def of(cls, x: Tensor) -> Spectrum:
-        """Transform the columns of ``x``. A row without a partner is paired with zero."""
-        contrasts, first = x.new_empty((len(x) + len(x).bit_length() + 1, x.shape[1])), 0
+    def of(cls, x: Tensor, order: Tensor | None = None) -> Spectrum:
+        """Transform the columns of ``x``, with its rows taken in ``order``. A lone block is paired with zero.
+
+        At level l, two adjacent blocks with sums a and b give the contrast ``(a - b) / sqrt(2^l)``. In one copy of
+        ``x``, that takes the place of b, and ``a + b`` the place of a.
+        """
+        contrasts, used = empty((len(x) + len(x).bit_length() + 1, x.shape[1]), x), len(x)
+        sums = contrasts[:used].copy_(x) if order is None else torch.index_select(x, 0, order, out=contrasts[:used])
         levels: list[Tensor] = []
-        while True:
-            pairs, odd = divmod(len(x), 2)
-            level, sums = contrasts[first : first + pairs + odd], x.new_empty((pairs + odd, x.shape[1]))
-            torch.sub(x[0 : 2 * pairs : 2], x[1::2], out=level[:pairs])
-            torch.add(x[0 : 2 * pairs : 2], x[1::2], out=sums[:pairs])
-            level[pairs:] = sums[pairs:] = x[2 * pairs :]
-            levels.append(level.square_().mul_(0.5 ** (len(levels) + 1)).sum(0) / len(level) ** 0.5)
-            x, first = sums, first + len(level)
-            if len(x) == 1:
-                contrasts[first] = x[0].square() * 0.5 ** len(levels)
-                return cls(contrasts[: first + 1], torch.stack([*levels, contrasts[first]]))
+        while len(sums) > 1 or not levels:
+            (pairs, odd), weight = divmod(len(sums), 2), 0.5 ** (len(levels) + 1)
+            a, b = sums[0 : 2 * pairs : 2], sums[1::2]
+            total = torch.sub(a.add_(b), b, alpha=2, out=b).square_().mul_(weight).sum(0)
+            if odd:
+                contrasts[used] = sums[-1].square() * weight
+                total, used = total + contrasts[used], used + 1
+            levels.append(total / (pairs + odd) ** 0.5)
+            sums = sums[::2]
+        return cls(contrasts[:used], torch.stack([*levels, sums[0].square_().mul_(0.5 ** len(levels))]))
 
 
 def cross_variance(x: Spectrum, y: Spectrum) -> Tensor:
@@ -56,7 +64,7 @@ def cross_variance(x: Spectrum, y: Spectrum) -> Tensor:
 def paired_variance(x: Spectrum, y: Spectrum) -> Tensor:
     """Give the null variance of each column of x against the same column of y."""
     independent = x.contrasts.sum(0) * y.contrasts.sum(0) / len(x.contrasts)
-    return torch.maximum((x.contrasts * y.contrasts).sum(0), (x.levels * y.levels).sum(0)).clamp_(min=independent)
+    return torch.maximum(column_dot(x.contrasts, y.contrasts), (x.levels * y.levels).sum(0)).clamp_(min=independent)
 
 
 def cluster_variance(scores: Tensor, size: int) -> Tensor:

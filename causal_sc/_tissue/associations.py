@@ -24,13 +24,14 @@ import torch
 from scipy import special
 from torch import Tensor
 
+from causal_sc._stats.regression import batch_rows, sum_squares
 from causal_sc._stats.robust import cross_variance
 from causal_sc._stats.testing import critical_z
 
 from . import spillover
-from .cells import POOLED, take_columns
+from .cells import N_REGIONS, take_columns
 from .exposure import Given
-from .moments import floored, passing, spectrum, z_of
+from .moments import floored, listed, passing, spectrum, z_of
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -39,9 +40,8 @@ if TYPE_CHECKING:
 
     from .cells import Cells
     from .exposure import Exposure
-    from .moments import Sinks
+    from .moments import Sinks, Terms
 
-N_REGIONS = 16
 CHECK_LEVEL = 0.01
 
 
@@ -54,66 +54,89 @@ class Associations(NamedTuple):
     checked: Tensor
 
 
-def associate(
-    exposure: Exposure, receiver: int, source: Tensor, mean: Tensor, sinks: Tensor, spilled: Tensor | None = None
-) -> Associations:
-    """Test each ``source`` against each of ``sinks``. ``mean`` and ``sinks`` have the receiver's rows only.
+class Sources:
+    """A receiver's exposure to some sources: the ``mean`` over the range and, for genes, its part ``beyond`` contact.
 
-    For cell types, ``spilled`` bounds what they add to the sinks.
+    Both are overwritten with their adjusted values.
     """
-    cells, rows = exposure.cells, exposure.cells.rows_of(receiver)
-    x, squares = exposure.adjust_all(mean, receiver, Given.OWN), sinks.square()
-    product, scale = x.T @ sinks, torch.outer(x.square().sum(0), squares.sum(0))
-    of_sinks, sign = spectrum(cells, sinks, receiver), product.sign()
-    variance = correlated = floored(cross_variance(spectrum(cells, x, receiver), of_sinks), scale)
-    recurs = _recurs(cells, receiver, x, sinks, product)
-    if spilled is None:
-        x = exposure.adjust_all(exposure.beyond_contact(source, mean, rows), receiver, Given.TYPES)
-        beyond, correlated = sign * (x.T @ sinks), cross_variance(spectrum(cells, x, receiver), of_sinks)
-    else:
-        beyond = product.abs() - (sign * (x.T @ spilled)).clamp_min(0) * cells.adjust
-    z = torch.minimum(z_of(product, variance).abs(), z_of(beyond, _independent(x, squares)).clamp_min(0))
-    checked = recurs & (z_of(beyond, correlated) > float(critical_z(CHECK_LEVEL)))
-    return Associations(z_of(product, scale), z_of(variance.sqrt(), scale), z, checked)
+
+    def __init__(self, exposure: Exposure, receiver: int, mean: Tensor, beyond: Tensor | None) -> None:
+        self.cells, self.receiver = exposure.cells, receiver
+        self.mean = exposure.adjust_(mean, receiver, Given.OWN)
+        self.outer = self.mean if beyond is None else exposure.adjust_(beyond, receiver, Given.TYPES)
+        self.of_mean = spectrum(self.cells, self.mean, receiver)
+        self.of_outer = self.of_mean if beyond is None else spectrum(self.cells, self.outer, receiver)
+
+    def test(self, sinks: Tensor, spilled: Tensor | None) -> Associations:
+        """Test each source against each of ``sinks``. For cell types, ``spilled`` bounds what they add to the sinks."""
+        cells, y_squares = self.cells, sum_squares(sinks)
+        product, recurs = _by_region(cells, self.receiver, self.mean, sinks)
+        of_sinks, sign = spectrum(cells, sinks, self.receiver), product.sign()
+        scale = torch.outer(sum_squares(self.mean), y_squares)
+        variance = correlated = floored(cross_variance(self.of_mean, of_sinks), scale)
+        if spilled is None:
+            beyond, correlated = sign * (self.outer.T @ sinks), cross_variance(self.of_outer, of_sinks)
+        else:
+            beyond = product.abs() - (sign * (self.mean.T @ spilled)).clamp_min(0) * cells.adjust
+        z_beyond = z_of(beyond, _sandwich(self.outer, sinks, y_squares)).clamp_min(0)
+        z = torch.minimum(z_of(product, variance).abs(), z_beyond)
+        checked = recurs & (z_of(beyond, correlated) > float(critical_z(CHECK_LEVEL)))
+        return Associations(z_of(product, scale), z_of(variance.sqrt(), scale), z, checked)
 
 
-def _independent(x: Tensor, squares: Tensor) -> Tensor:
-    """Give the variance of ``x'y`` for independent cells of unequal variance, from the ``squares`` of y."""
-    x = x.square()
-    scale = torch.outer(x.sum(0), squares.sum(0))
-    return floored(torch.maximum(x.T @ squares, scale / len(x)), scale)
+def associate(
+    exposure: Exposure, receiver: int, source: Tensor, sinks: Tensor, spilled: Tensor | None = None
+) -> Associations:
+    """Test each ``source``, given in all cells, against each of ``sinks``, given in the receiver's."""
+    mean = exposure.mean(source, rows := exposure.cells.rows_of(receiver))
+    beyond = exposure.beyond_contact(source, mean, rows) if spilled is None else None
+    return Sources(exposure, receiver, mean, beyond).test(sinks, spilled)
 
 
-def _recurs(cells: Cells, receiver: int, x: Tensor, y: Tensor, product: Tensor) -> Tensor:
-    """Test ``product = x'y`` against the spread of its sums over regions."""
-    rows = cells.rows_of(receiver)
-    by_piece = pd.Series(cells.layout.rank[rows]).groupby(cells.layout.piece[rows])
-    region = ((by_piece.rank() - 0.5) * N_REGIONS // by_piece.transform("size")).to_numpy()
-    spread = torch.zeros_like(product)
-    for number in range(N_REGIONS):
-        inside = cells.tensor(np.flatnonzero(region == number))
-        spread += torch.addmm(product, x[inside].T, y[inside], beta=-1 / N_REGIONS).square_()
-    t = z_of(product.abs(), spread * (N_REGIONS / (N_REGIONS - 1)))
-    return t > float(special.stdtrit(N_REGIONS - 1, 1 - CHECK_LEVEL / 2))
+def _sandwich(x: Tensor, y: Tensor, y_squares: Tensor) -> Tensor:
+    """Give the variance of ``x'y`` for independent cells of unequal variance, ``sum of x^2 y^2`` (White 1980)."""
+    scale, step = torch.outer(sum_squares(x), y_squares), 4 * min(batch_rows(x), batch_rows(y))
+    variance = torch.zeros_like(scale)
+    for a, b in zip(x.split(step), y.split(step), strict=True):
+        variance.addmm_(a.square().T, b.square())
+    return floored(torch.maximum(variance, scale / len(x)), scale)
+
+
+def _by_region(cells: Cells, receiver: int, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """Give ``x'y``, and whether its R regional sums s pass the t-test ``t = sum s / sqrt(R var s)``."""
+    product, squares = x.new_zeros((2, x.shape[1], y.shape[1]))
+    for inside in cells.regions(receiver):
+        part = x.index_select(0, inside).T @ y.index_select(0, inside)
+        product += part
+        squares.addcmul_(part, part)
+    variance = (N_REGIONS * squares - product.square()) / (N_REGIONS - 1)
+    return product, product.square() > float(special.stdtrit(N_REGIONS - 1, 1 - CHECK_LEVEL / 2)) ** 2 * variance
 
 
 def scan(
-    exposure: Exposure, sinks: Sinks, sources: NDArray[np.intp], mean: Tensor, allowed: Tensor, threshold: float
+    exposure: Exposure,
+    receiver: int,
+    sinks: Sinks,
+    sources: NDArray[np.intp],
+    terms: Terms,
+    screened: Tensor,
+    threshold: float,
 ) -> Iterator[pd.DataFrame]:
-    """List the pairs of a block of genes, or of cell types, whose z passes ``threshold``."""
-    cells = exposure.cells
-    are_types = sources[0] >= cells.residual.shape[1]
-    for receiver, screened in sinks.screen(exposure, Given.OWN, exposure.adjust_all(mean, POOLED, Given.OWN)):
-        (own, columns), rows = passing(screened * allowed, threshold), cells.rows_of(receiver)
-        at = cells.tensor(own)
-        source, seen = cells.columns(sources[own]), take_columns(mean[rows], at)
-        for run in cells.blocks(columns):
-            targets = sinks.genes[run]
-            spilled = spillover.from_types(cells, targets, receiver) if are_types else None
-            found = associate(exposure, receiver, source, seen, cells.columns(targets, rows), spilled)
-            i, j = torch.nonzero(found.z * found.checked * allowed[at][:, cells.tensor(run)] > threshold).T
-            yield pd.DataFrame({
-                "source": sources[own][i.cpu().numpy()], "target": targets[j.cpu().numpy()],
-                "receiver": receiver, "scale": exposure.scale,
-                **{name: getattr(found, name)[i, j].cpu().numpy() for name in ("weight", "se", "z")},
-            })  # fmt: skip
+    """Test the pairs of a block of genes, or of cell types, that were ``screened`` at over ``threshold``."""
+    cells, (own, columns) = exposure.cells, passing(screened, threshold)
+    if not len(own):
+        return
+    at, rows = cells.tensor(own), cells.rows_of(receiver)
+    are_types, mean = sources[0] >= cells.n_genes, terms.mean[rows]
+    beyond = None if are_types else take_columns(exposure.beyond_contact(terms.source, mean, rows), at)
+    exposed = Sources(exposure, receiver, take_columns(mean, at), beyond)
+    for run in cells.blocks(columns, receiver):
+        targets = sinks.genes[run]
+        spilled = spillover.from_types(cells, targets, receiver) if are_types else None
+        found = exposed.test(cells.columns(targets, rows), spilled)
+        hopeful = screened[at][:, cells.tensor(run)].abs() > threshold
+        i, j, (weight, se, z) = listed(hopeful & found.checked & (found.z > threshold), *found[:3])
+        yield pd.DataFrame({
+            "source": sources[own][i], "target": targets[j], "receiver": receiver, "scale": exposure.scale,
+            "weight": weight, "se": se, "z": z,
+        })  # fmt: skip

@@ -3,37 +3,40 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy import sparse
 from torch import Tensor
 
+from causal_sc._geass.settings import POOLED
 from causal_sc._operator import Operator
-from causal_sc._stats.regression import MIN_DOF, orthonormal, standardize
+from causal_sc._runtime import copied, empty
+from causal_sc._stats.regression import MIN_DOF, batch_rows, orthonormal, standardize, sum_squares
 
-from .kernels import kernels
-from .states import hidden_states
+from .kernels import SIZES, kernels
+from .states import state_loadings
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Iterator
 
     from numpy.typing import ArrayLike, NDArray
 
     from causal_sc._geass.settings import Settings
-    from causal_sc._matrix import Block, Matrix
+    from causal_sc._matrix import Matrix
 
     from .layout import Layout
 
 MAX_VALUES = 2**29
 PATCH_CELLS = 2500
-BLOCK_VALUES = 2**24
+BLOCK_VALUES = 2**25  # in one array of cells by genes
 MIN_RECEIVERS = 200
+N_REGIONS = 16
 LARGEST_LOG = 25  # larger values are on some other scale
 DEPTH_GENES = 20  # in a smaller panel, the number of detected genes is little more than the genes under test
-POOLED = -1
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,13 @@ class Slides:
     coordinates: NDArray[np.float64] | None
 
 
+class Panel(NamedTuple):
+    """The ascending ``genes`` to hold in place of all, and the ``loadings`` of every gene on the hidden states."""
+
+    genes: NDArray[np.intp]
+    loadings: Tensor
+
+
 @dataclass(frozen=True)
 class Stratum:
     """A run of cells that is adjusted by itself: one receiver type, or all that are too rare to be one.
@@ -72,23 +82,31 @@ class Stratum:
     means: Tensor
     unfilled: Tensor
 
-    def centre(self, x: Tensor) -> Tensor:
-        """Subtract each group's mean."""
-        if len(self.means) == 1:
-            return x - x.mean(0)
-        return self.group_mean(x).neg_().index_select(0, self.group).add_(x)
+    def centre_(self, x: Tensor) -> Tensor:
+        """Subtract each group's mean, in place."""
+        return x.sub_(x.mean(0)) if len(self.means) == 1 else _add_by_group_(x, -self.group_mean(x), self.group)
 
 
 class Cells:
     """A tissue on the device. Rows are sorted by stratum, then by slide and place; ``index`` gives their origin.
 
     ``residual`` is each gene's logged level without cell type, slide, depth and covariates. Beyond ``limit`` cells,
-    evenly spread patches stand for the whole.
+    evenly spread patches stand for the whole. With a ``panel``, only its genes are held, and keep their numbers.
     """
 
-    def __init__(self, slides: Slides, layout: Layout, limit: int, settings: Settings, device: torch.device) -> None:
+    def __init__(
+        self,
+        slides: Slides,
+        layout: Layout,
+        limit: int,
+        settings: Settings,
+        device: torch.device,
+        panel: Panel | None = None,
+    ) -> None:
         self.device, self.adjust, self.discount = device, settings.adjust, settings.discount
-        chosen = _patches(layout, min(limit, MAX_VALUES // slides.matrix.shape[1]))
+        self.n_genes = slides.matrix.shape[1]
+        self._held = np.arange(self.n_genes) if panel is None else panel.genes
+        chosen = _patches(layout, min(limit, MAX_VALUES // max(len(self._held), SIZES[-1])))
         sizes = np.bincount(slides.cell_type[chosen])
         is_receiver = (sizes >= MIN_RECEIVERS) & (np.count_nonzero(sizes) > 1)
         receiver = np.where(is_receiver, np.arange(len(sizes)), POOLED)[slides.cell_type[chosen]]
@@ -98,11 +116,9 @@ class Cells:
         self.sample, self.along = slides.sample[self.index], self.tensor(np.argsort(self.layout.rank))
         self.kernels = kernels(self.layout)
         self.mixture, self.design = self.tensor(slides.mixture[self.index]), self.tensor(slides.design[self.index])
-        self.residual = self._read(slides.matrix.subset(chosen), np.argsort(order))
-        self.is_logged = bool((self.residual.amin() >= 0) & (self.residual.amax() <= LARGEST_LOG))
-        self.size = self._size_factors(None if slides.depth is None else slides.depth[self.index])
-        self.total = self.blockwise_sum(lambda level: level.expm1() if self.is_logged else level)
-        self.profiles = self._profiles()
+        self.residual, detected, self.is_logged = self._read(slides.matrix.subset(chosen), np.argsort(order), panel)
+        self.size = self._size_factors(None if slides.depth is None else slides.depth[self.index], detected)
+        self.profiles = self._profiles(self.residual[:, : len(self._held)])
 
         pieces = np.where(np.bincount(self.layout.piece) >= MIN_RECEIVERS, np.arange(self.layout.piece.max() + 1), -1)
         labels = np.column_stack([slides.cell_type[self.index], self.sample, pieces[self.layout.piece]])
@@ -117,35 +133,51 @@ class Cells:
                 f"{self.n} cells leave {max(dof, 0)} degrees of freedom after the covariates; at least {MIN_DOF} are "
                 "needed. Use more cells or fewer covariates."
             )
+        if panel is None:
+            self.loadings = state_loadings(self) if self.adjust else self.residual.new_zeros((self.n_genes, 0))
+            scores = self.residual @ self.loadings
+        else:  # adjustment is linear, so the adjusted scores of the levels are the scores of the residuals
+            self.loadings, scores = panel.loadings, self.residual[:, len(panel.genes) :]
+        self.states = orthonormal(standardize(scores)) * self.n**0.5
+        self._regions: dict[int, tuple[Tensor, ...]] = {}
 
     def tensor(self, values: ArrayLike) -> Tensor:
         """Put an array on the device."""
         return torch.as_tensor(np.array(values), device=self.device)
 
-    def blocks(self, genes: NDArray[np.intp]) -> list[NDArray[np.intp]]:
-        """Cut ``genes`` into runs that keep temporaries small."""
-        return np.array_split(genes, -(-len(genes) // max(BLOCK_VALUES // self.n, 32))) if len(genes) else []
+    def blocks(self, genes: NDArray[np.intp], receiver: int = POOLED) -> list[NDArray[np.intp]]:
+        """Cut ``genes`` into runs that bound the size of an array of a receiver's cells by genes."""
+        rows = self.rows_of(receiver)
+        width = max(BLOCK_VALUES // max(rows.stop - rows.start, self.n_genes), 32)
+        return np.array_split(genes, -(-len(genes) // width)) if len(genes) else []
 
-    def blockwise_sum(self, function: Callable[[Tensor], Tensor]) -> Tensor:
-        """Sum a function of the matrix over the genes."""
-        step = BLOCK_VALUES // self.residual.shape[1] + 1
-        return torch.cat([function(rows).sum(1, keepdim=True) for rows in self.residual.split(step)])
+    def positions(self, genes: ArrayLike) -> Tensor:
+        """Give the columns in which these genes are held."""
+        return self.tensor(np.searchsorted(self._held, np.asarray(genes)))
 
     def columns(self, genes: ArrayLike, rows: slice = slice(None)) -> Tensor:
         """Give these genes' residuals. Numbers past the last gene stand for the cell types, and give their shares."""
-        at, p = np.asarray(genes), self.residual.shape[1]
-        if len(at) and at[-1] < p and (np.diff(at) == 1).all():
+        genes = np.asarray(genes, np.intp)
+        at, types = np.searchsorted(self._held, genes), genes >= self.n_genes
+        if len(at) and not types.any() and (np.diff(at) == 1).all():
             return self.residual[rows, at[0] : at[-1] + 1]  # a view, which callers must not write to
-        values = take_columns(self.residual[rows], self.tensor(np.minimum(at, p - 1).astype(np.int64)))
-        if (types := at >= p).any():
-            values[:, self.tensor(types)] = self.mixture[rows][:, self.tensor(at[types] - p)]
+        values = take_columns(self.residual[rows], self.tensor(np.where(types, 0, at)))
+        if types.any():
+            shares = take_columns(self.mixture[rows], self.tensor(genes[types] - self.n_genes))
+            values[:, self.tensor(np.flatnonzero(types))] = shares
         return values
 
-    def level(self, genes: ArrayLike) -> Tensor:
-        """Give these genes' logged levels as they were before adjustment."""
-        at = self.tensor(genes)
-        fitted = [s.means[:, at][s.group] + s.basis @ s.coefficients[:, at] for s in self.strata]
-        return torch.cat(fitted).add_(self.columns(genes))
+    def block(self, genes: ArrayLike) -> Tensor:
+        """Give :meth:`columns` in contiguous memory, which a mean over neighbours needs. It may still be a view."""
+        return x if (x := self.columns(genes)).is_contiguous() else copied(x)
+
+    def level(self, genes: ArrayLike, residual: Tensor | None = None) -> Tensor:
+        """Give these genes' logged levels as they were before adjustment. Pass their ``residual`` if it is at hand."""
+        at, residual = self.positions(genes), self.columns(genes) if residual is None else residual
+        level = copied(residual)
+        for s in self.strata:
+            _add_by_group_(level[s.rows].addmm_(s.basis, s.coefficients[:, at]), s.means[:, at], s.group)
+        return level
 
     def strata_of(self, receiver: int) -> list[Stratum]:
         """List the strata that make up a receiver."""
@@ -155,9 +187,23 @@ class Cells:
         """Give the rows of a receiver."""
         return slice(0, self.n) if receiver == POOLED else self.strata_of(receiver)[0].rows
 
-    def in_place_order(self, x: Tensor, receiver: int) -> Tensor:
-        """Sort a receiver's rows along the curve. One type is in that order already."""
-        return x[self.along] if receiver == POOLED and len(self.strata) > 1 else x
+    def curve_order(self, receiver: int) -> Tensor | None:
+        """Give the order of a receiver's rows along the curve, or None if they are in it already, as one type is."""
+        return self.along if receiver == POOLED and len(self.strata) > 1 else None
+
+    def in_curve_order(self, x: Tensor, receiver: int) -> Tensor:
+        """Sort a receiver's rows along the curve."""
+        return x if (order := self.curve_order(receiver)) is None else x.index_select(0, order)
+
+    def regions(self, receiver: int) -> tuple[Tensor, ...]:
+        """Split a receiver's rows into ``N_REGIONS`` regions, each of which takes the same stretch of every slide."""
+        if receiver not in self._regions:
+            rows = self.rows_of(receiver)
+            by_piece = pd.Series(self.layout.rank[rows]).groupby(self.layout.piece[rows])
+            region = ((by_piece.rank() - 0.5) * N_REGIONS // by_piece.transform("size")).to_numpy(np.intp)
+            sizes = np.bincount(region, minlength=N_REGIONS).tolist()
+            self._regions[receiver] = self.tensor(np.argsort(region, kind="stable")).split(sizes)
+        return self._regions[receiver]
 
     def samples_of(self, stratum: Stratum) -> Iterator[tuple[int, slice]]:
         """Yield each sample with its rows within a stratum."""
@@ -173,32 +219,40 @@ class Cells:
         return Operator(both * np.float32(self.n / max(both.sum(), 1)), self.device)
 
     @cached_property
-    def states(self) -> Tensor:
-        """Hidden cell states; see :func:`.states.hidden_states`."""
-        return hidden_states(self) if self.adjust else self.residual[:, :0]
+    def annotation(self) -> Tensor:
+        """What is known of a cell, and so of its neighbours: its type, covariates and depth."""
+        return torch.cat([self.mixture, self.design, standardize(self.size.log()) * self.adjust], 1)
 
-    def _read(self, matrix: Matrix, place: NDArray[np.intp]) -> Tensor:
-        values = torch.empty(matrix.shape, dtype=torch.float32, device=self.device)
-        for rows, block in matrix.scan(_with_rows):
-            dense = block.toarray() if sparse.issparse(block) else block
-            values[self.tensor(place[rows])] = torch.from_numpy(dense).to(self.device)
-        return values
+    @cached_property
+    def total(self) -> Tensor:
+        """Each cell's sum of unlogged levels."""
+        return torch.stack([self.level(run).expm1_().sum(1, keepdim=True) for run in self.blocks(self._held)]).sum(0)
 
-    def _size_factors(self, depth: NDArray[np.float64] | None) -> Tensor:
+    def _read(self, matrix: Matrix, place: NDArray[np.intp], panel: Panel | None) -> tuple[Tensor, Tensor, bool]:
+        """Give the held columns, each cell's number of detected genes, and whether the values are logged counts."""
+        width = len(self._held) + (0 if panel is None else panel.loadings.shape[1])
+        values, at = empty((self.n, width), self.mixture), self.tensor(place)
+        detected, ranges = self.mixture.new_empty(self.n), []
+        for rows, held, count, extremes in matrix.scan(partial(_summarise, panel), self.device):
+            values.index_copy_(0, at[rows], held)
+            detected[at[rows]] = count
+            ranges.append(extremes)
+        low, high = torch.cat(ranges).aminmax()
+        return values, detected, bool((low >= 0) & (high <= LARGEST_LOG))
+
+    def _size_factors(self, depth: NDArray[np.float64] | None, detected: Tensor) -> Tensor:
         """Give each cell's depth over the median. Where none is known, the number of detected genes stands in."""
         if depth is not None:
-            size = self.tensor(depth.astype(np.float32)[:, None])
-        elif self.residual.shape[1] >= DEPTH_GENES:
-            size = self.blockwise_sum(lambda level: level != 0).float() + 1
+            size = self.tensor(depth.astype(np.float32))
         else:
-            size = self.residual.new_ones((self.n, 1))
-        return size / size.median()
+            size = detected + 1 if self.n_genes >= DEPTH_GENES else torch.ones_like(detected)
+        return (size / size.median())[:, None]
 
-    def _profiles(self) -> Tensor:
+    def _profiles(self, levels: Tensor) -> Tensor:
         """Give each type's mean level of each gene, unlogged and weighted by depth."""
-        amount, step = self.mixture * self.size, BLOCK_VALUES // self.residual.shape[1] + 1
-        sums = self.residual.new_zeros((amount.shape[1], self.residual.shape[1]))
-        for weights, level in zip(amount.split(step), self.residual.split(step), strict=True) if len(sums) else ():
+        amount, step = self.mixture * self.size, batch_rows(levels)
+        sums = levels.new_zeros((amount.shape[1], levels.shape[1]))
+        for weights, level in zip(amount.split(step), levels.split(step), strict=True) if len(sums) else ():
             sums += weights.T @ (level.expm1() if self.is_logged else level)
         return sums / amount.sum(0).clamp_min(1e-12)[:, None]
 
@@ -218,22 +272,32 @@ class Cells:
         group, mean, level = self.tensor(codes), Operator(members, self.device, average=True), self.residual[rows]
         basis = orthonormal(standardize(own[rows] - mean(own[rows])[group]))
         means, unfilled = mean(level), torch.cat([mean(part.neg().exp_()) for part in level.split(64, 1)], 1)
-        for part, codes_of_part in zip(level.split(2**14), group.split(2**14), strict=True):
-            part -= means[codes_of_part]
-        coefficients = basis.T @ level
+        coefficients = basis.T @ _add_by_group_(level, -means, group)
         level.addmm_(basis, coefficients, alpha=-1)
         # What rounding leaves of a gene that is constant here must not be scaled up into data.
-        level *= level.norm(dim=0) > 1e-4 * len(level) ** 0.5 * means.abs().amax(0)
+        level *= sum_squares(level).sqrt() > 1e-4 * len(level) ** 0.5 * means.abs().amax(0)
         return Stratum(receiver, rows, group, mean, basis, coefficients, means, unfilled)
 
 
 def take_columns(x: Tensor, at: Tensor) -> Tensor:
     """Copy columns, which on the CPU is faster than ``index_select``."""
-    return x.gather(1, at.expand(len(x), -1))
+    return torch.gather(x, 1, at.expand(len(x), -1), out=empty((len(x), len(at)), x))
 
 
-def _with_rows(block: Block, rows: slice) -> tuple[slice, Block]:
-    return rows, block
+def _add_by_group_(x: Tensor, values: Tensor, group: Tensor) -> Tensor:
+    """Add to each row of ``x`` its group's row of ``values``, in place."""
+    for part, codes in zip(x.split(batch_rows(x)), group.split(batch_rows(x)), strict=True):
+        part += values.index_select(0, codes)
+    return x
+
+
+def _summarise(panel: Panel | None, level: Tensor, rows: slice) -> tuple[slice, Tensor, Tensor, Tensor]:
+    """Reduce a block of cells to the columns that are held, the numbers of detected genes, and the range of values."""
+    held = level
+    if panel is not None:
+        genes = torch.as_tensor(np.array(panel.genes), device=level.device)
+        held = torch.cat([take_columns(level, genes), level @ panel.loadings], 1)
+    return rows, held, level.sign().abs_().sum(1), torch.stack(level.aminmax())
 
 
 def _patches(layout: Layout, limit: int) -> NDArray[np.intp]:

@@ -15,12 +15,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from causal_sc._geass.settings import POOLED
 from causal_sc._stats.curves import bump
 from causal_sc._stats.regression import batch_residualize, partial_out, slope, standardize
 from causal_sc._stats.robust import paired_variance
 from causal_sc._stats.testing import chi_sf
 
-from .cells import POOLED
 from .exposure import Given
 from .moments import spectrum, z_of
 
@@ -53,7 +53,7 @@ def lean(exposure: Exposure, receiver: int, pairs: Pairs, back: Pairs) -> NDArra
 def _residuals(exposure: Exposure, receiver: int, columns: list[Tensor], given: list[Tensor]) -> Tensor:
     """Remove from ``columns`` the covariates, the cell's own hidden states, and each pair's own ``given``."""
     x = torch.stack([*columns, *given], 1)
-    x = exposure.adjust_all(x.flatten(1), receiver, Given.STATES).view(x.shape).permute(2, 1, 0)
+    x = exposure.adjust(x.flatten(1), receiver, Given.STATES).view(x.shape).permute(2, 1, 0)
     return batch_residualize(x[:, : len(columns)].contiguous(), x[:, len(columns) :].contiguous()).permute(1, 2, 0)
 
 

@@ -9,13 +9,15 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from causal_sc._geass.settings import POOLED
+from causal_sc._runtime import batch_values
 from causal_sc._stats.curves import bump
 from causal_sc._stats.regression import slope, standardize
 from causal_sc._stats.tables import stacked
-from causal_sc._stats.testing import chi_sf, fdr_bh, under_dependence
+from causal_sc._stats.testing import CONTENDER, chi_sf, fdr_bh, under_dependence
 
 from . import direction
-from .cells import POOLED
+from .cells import BLOCK_VALUES
 from .exposure import Given
 from .pairs import Evidence, Pairs, evaluate
 from .scan import KEYS, joined
@@ -30,17 +32,17 @@ if TYPE_CHECKING:
 
     from .exposure import Exposure
 
-BATCH_VALUES = 2**20
 MAX_TESTED = 5000
 MAX_RIVALS = 12
-#: Pairs up to this q-value are oriented and face their rivals. It is fixed, so that no q-value depends on ``fdr``.
-CONTENDER = 0.25
 VALUES = ("weight", "se", "z", "check", "curved")
 
 
 def batches(exposures: list[Exposure], table: pd.DataFrame) -> Iterator[tuple[Exposure, int, pd.DataFrame]]:
     """Cut a table of pairs into runs of one range and one receiver."""
-    step = max(BATCH_VALUES // exposures[0].cells.n, 8)
+    cells = exposures[0].cells
+    largest = max(len(stratum.group) for stratum in cells.strata)
+    step = min(batch_values(cells.device) // largest, BLOCK_VALUES // (4 * cells.n))
+    step = max(step - step % 8, 8)  # whole vector registers
     for (scale, receiver), rows in table.groupby(["scale", "receiver"]):
         for first in range(0, len(rows), step):
             yield exposures[scale], receiver, rows.iloc[first : first + step]
@@ -191,7 +193,7 @@ def _renormalised(exposure: Exposure, receiver: int, sink: Tensor, others: list[
     """Undo the crowding by ``others``, which moves a logged level by at most ``log(1 - their share of the cell)``."""
     cells, rows = exposure.cells, exposure.cells.rows_of(receiver)
     share = cells.level(sorted(set(others))).expm1().sum(1, keepdim=True) / cells.total.clamp_min(1e-6)
-    room = exposure.adjust_all((1 - share[rows]).clamp_min(1e-2).log(), receiver, Given.OWN)
+    room = exposure.adjust((1 - share[rows]).clamp_min(1e-2).log(), receiver, Given.OWN)
     sink = sink.clone()
     sink[rows] -= slope(sink[rows], room).clamp(0, 1) * room
     return sink

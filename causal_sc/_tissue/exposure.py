@@ -12,6 +12,7 @@ from scipy import sparse
 from torch import Tensor
 
 from causal_sc._operator import Operator
+from causal_sc._runtime import copied
 from causal_sc._stats.regression import extend, standardize
 
 from .kernels import region_weights
@@ -38,31 +39,44 @@ class Exposure:
         self.cells, self.scale, self.kernel = cells, scale, cells.kernels[scale]
         self.mean = Operator(self.kernel.neighbours, cells.device, average=True)
         self.n_neighbours = max(round(float(self.kernel.count.mean())), 1)
-        weights = region_weights(cells.layout, REGION_BLOCK * self.n_neighbours)
-        self._spread = Operator(weights, cells.device)
-        self._pool = Operator(sparse.csr_array(weights.T / weights.sum(0).clip(1e-12)[:, None]), cells.device)
         self._inner = Operator(cells.kernels[0].neighbours, cells.device, average=True)
         inner_share = cells.kernels[0].count / np.maximum(self.kernel.count, 1)
         self._inner_share = cells.tensor(inner_share.astype(np.float32)[:, None])
-
-        known = torch.cat([cells.mixture, cells.design, standardize(cells.size.log()) * cells.adjust], 1)
-        types = torch.cat([self._inner(known), cells.contact(known), self.mean(known)], 1)
-        states = torch.cat([self.mean(cells.states), self.region(cells.states)], 1), cells.states
         self._bases: dict[int, list[Tensor]] = {}
-        for stratum in cells.strata:
-            basis, widths = stratum.basis, [stratum.basis.shape[1]]
-            for x in (types, *states):
-                basis = extend(basis, standardize(stratum.centre(x[stratum.rows]), 1e-5))
-                widths.append(basis.shape[1])
-            self._bases[stratum.receiver] = [basis[:, :width] for width in widths]
+        self.release()
+
+    def release(self) -> None:
+        """Drop the bases of the covariates, which are large. They are built again when they are asked for."""
+        self._bases = {stratum.receiver: [stratum.basis] for stratum in self.cells.strata}
+
+    @cached_property
+    def _smoother(self) -> tuple[Operator, Operator]:
+        """The two halves of ``M D^-1 M'``; see :func:`.kernels.region_weights`."""
+        weights, device = region_weights(self.cells.layout, REGION_BLOCK * self.n_neighbours), self.cells.device
+        pool = sparse.csr_array(weights.T / weights.sum(0).clip(1e-12)[:, None])
+        return Operator(weights, device), Operator(pool, device)
+
+    def pooled(self, x: Tensor) -> Tensor:
+        """Give ``D^-1 M' x``: the means of ``x`` around the blocks from which regions are made."""
+        return self._smoother[1](x) * self.cells.adjust
+
+    def spread(self, pooled: Tensor, rows: slice = slice(None)) -> Tensor:
+        """Give ``M pooled``, in these cells."""
+        return self._smoother[0](pooled, rows)
 
     def region(self, x: Tensor, rows: slice = slice(None)) -> Tensor:
-        """Give the smooth trend of ``x`` over several times the range."""
-        return self._spread(self._pool(x) * self.cells.adjust, rows)
+        """Give the smooth trend of ``x`` over several times the range, ``M D^-1 M' x``."""
+        return self.spread(self.pooled(x), rows)
 
-    def beyond_contact(self, x: Tensor, mean: Tensor, rows: slice = slice(None)) -> Tensor:
-        """Take the touching cells, from which transcripts spill over, out of the ``mean`` of ``x``."""
-        return self._inner(x, rows).mul_(-self._inner_share[rows]).add_(mean)
+    def region_products(self, pooled: Tensor, rows: slice, *columns: Tensor) -> list[Tensor]:
+        """Give ``region' y`` over these cells as ``pooled' (M' y)``, which sums over blocks and not over cells."""
+        by_block = Operator(self._smoother[0].matrix[rows].T.tocsr(), self.cells.device)
+        return [pooled.T @ by_block(y) for y in columns]
+
+    def beyond_contact(self, x: Tensor, mean: Tensor, rows: slice) -> Tensor:
+        """Take the touching cells, from which transcripts spill over, out of the ``mean`` of ``x`` in these rows."""
+        inner = self._inner(x, rows)
+        return torch.addcmul(mean, inner, self._inner_share[rows], value=-1, out=inner)
 
     def overlap(self, x: Tensor) -> Tensor:
         """Average ``x`` over the other cells, each by how many neighbours it shares: ``W W'`` without its diagonal."""
@@ -75,20 +89,39 @@ class Exposure:
         return Operator(self.kernel.neighbours.T.tocsr(), self.cells.device)
 
     def basis(self, stratum: Stratum, given: Given) -> Tensor:
-        """Give an orthonormal basis of the covariates in a stratum."""
-        return self._bases[stratum.receiver][given]
+        """Give an orthonormal basis of the covariates in a stratum. It starts with that of each smaller set."""
+        bases = self._bases[stratum.receiver]
+        while len(bases) <= given:
+            columns = stratum.centre_(self._covariates(Given(len(bases)), stratum.rows))
+            wider = extend(bases[-1], standardize(columns, 1e-5))
+            bases = [*(wider[:, : basis.shape[1]] for basis in bases), wider]
+            self._bases[stratum.receiver] = bases
+        return bases[given]
 
-    def adjust(self, x: Tensor, stratum: Stratum, given: Given) -> Tensor:
-        """Remove type, slide and covariates from a stratum's rows."""
-        x, basis = stratum.centre(x), self.basis(stratum, given)
-        return x.addmm_(basis, basis.T @ x, alpha=-1)
+    def _covariates(self, given: Given, rows: slice) -> Tensor:
+        """Give the columns that ``given`` adds to the set before it."""
+        cells = self.cells
+        if given == Given.TYPES:
+            return torch.cat([mean(cells.annotation, rows) for mean in (self._inner, cells.contact, self.mean)], 1)
+        if given == Given.STATES_AROUND:
+            return torch.cat([self.mean(cells.states, rows), self.spread(self._pooled_states, rows)], 1)
+        return cells.states[rows].clone()
 
-    def adjust_all(self, x: Tensor, receiver: int, given: Given) -> Tensor:
-        """Remove them from a receiver's rows, stratum by stratum."""
+    @cached_property
+    def _pooled_states(self) -> Tensor:
+        return self.pooled(self.cells.states)
+
+    def adjust_(self, x: Tensor, receiver: int, given: Given) -> Tensor:
+        """Remove type, slide and covariates from a receiver's rows in place: ``x - Q Q' x`` in each stratum."""
         strata = self.cells.strata_of(receiver)
-        parts = x.split([stratum.rows.stop - stratum.rows.start for stratum in strata])
-        adjusted = [self.adjust(part, stratum, given) for part, stratum in zip(parts, strata, strict=True)]
-        return adjusted[0] if len(adjusted) == 1 else torch.cat(adjusted)
+        for stratum, part in zip(strata, x.split([len(stratum.group) for stratum in strata]), strict=True):
+            basis = self.basis(stratum, given)
+            part.addmm_(basis, basis.T @ stratum.centre_(part), alpha=-1)
+        return x
+
+    def adjust(self, x: Tensor, receiver: int, given: Given) -> Tensor:
+        """Do the same to a copy."""
+        return self.adjust_(copied(x), receiver, given)
 
     def dof_share(self, receiver: int, given: Given) -> float:
         """Give the share of a receiver's degrees of freedom that the covariates leave."""

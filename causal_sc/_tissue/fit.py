@@ -9,19 +9,18 @@ import numpy as np
 import pandas as pd
 import torch
 
-from causal_sc._geass.settings import n_followed
+from causal_sc._geass.settings import MAX_ASSOCIATIONS, n_followed
 from causal_sc._runtime import torch_stream
 from causal_sc._stats.candidates import Candidates
 from causal_sc._stats.tables import stacked
-from causal_sc._stats.testing import chi_sf, detectable, fdr_bh, under_dependence
+from causal_sc._stats.testing import MIN_ERROR, chi_sf, detectable, fdr_bh, under_dependence
 
 from . import edges as edge_tests
-from .cells import MIN_RECEIVERS, Cells, Slides
+from .cells import MIN_RECEIVERS, Cells, Panel, Slides
 from .exposure import Exposure
 from .follow import Followed, follow
 from .layout import Layout, locate
 from .modules import module_edges
-from .moments import MIN_ERROR
 from .named import against_target_sets, named_pairs
 from .programmes import Programmes, find_programmes
 from .scan import KEYS, Family, Scan, scan
@@ -29,7 +28,7 @@ from .scan import KEYS, Family, Scan, scan
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from numpy.typing import NDArray
+    from numpy.typing import ArrayLike, NDArray
     from scipy import sparse
 
     from causal_sc._geass.settings import Settings
@@ -38,7 +37,6 @@ if TYPE_CHECKING:
 TESTED_CELLS, TESTED_PER_TYPE = 20_000, 10_000
 N_FOLLOWED_ASSOCIATIONS = 10
 N_FOLLOWED_UNEVEN = 30
-MAX_ASSOCIATIONS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -66,9 +64,19 @@ class Fit:
         return self.exposures[0].cells
 
 
-def _exposures(slides: Slides, layout: Layout, limit: int, settings: Settings, device: torch.device) -> list[Exposure]:
-    cells = Cells(slides, layout, limit, settings, device)
+def _exposures(cells: Cells) -> list[Exposure]:
     return [Exposure(cells, scale) for scale in range(len(cells.kernels))]
+
+
+def _tested_cells(slides: Slides, layout: Layout, settings: Settings, device: torch.device) -> Cells:
+    n_types = int((np.bincount(slides.cell_type) >= MIN_RECEIVERS).sum())
+    return Cells(slides, layout, TESTED_CELLS + TESTED_PER_TYPE * n_types, settings, device)
+
+
+def _panel(cells: Cells, *genes: ArrayLike) -> Panel:
+    """Keep these genes and the hidden states, for scoring the cells that were not tested. Cell types need no column."""
+    numbers = np.unique(np.concatenate([np.ravel(part) for part in genes])).astype(np.intp)
+    return Panel(np.union1d(numbers[numbers < cells.n_genes], [0]), cells.loadings)
 
 
 @torch.inference_mode(False)
@@ -84,12 +92,12 @@ def fit(
 ) -> Fit:
     """Run every stage that ``settings`` asks for."""
     layout, level = locate(slides.graph, slides.coordinates, slides.sample), settings.fdr or 0.0
-    n_types = int((np.bincount(slides.cell_type) >= MIN_RECEIVERS).sum())
-    exposures = _exposures(slides, layout, TESTED_CELLS + TESTED_PER_TYPE * n_types, settings, device)
-    cells, nothing = exposures[0].cells, np.zeros(0, np.intp)
-    family = Family.of(cells, candidates)
+    cells, nothing = _tested_cells(slides, layout, settings, device), np.zeros(0, np.intp)
+    exposures, family = _exposures(cells), Family.of(cells, candidates)
     scanned = scan(
-        exposures, candidates if settings.moments else Candidates(nothing, candidates.targets, None, nothing)
+        exposures,
+        candidates if settings.moments else Candidates(nothing, candidates.targets, None, nothing),
+        slides.matrix,
     )
     programmes = Programmes.none(cells)
     if settings.network:
@@ -97,20 +105,22 @@ def fit(
     modules = module_edges(exposures, programmes, candidates) if settings.fdr else ()
     edges = edge_tests.edges(exposures, scanned.hopeful, modules, candidates, family.edges)
     called = edges[edges["qvalue"] <= level]
-    associations = _associations(scanned, called, family, cells.residual.shape[1])
+    associations = _associations(scanned, called, family, cells.n_genes)
     associations = associations[associations["qvalue"] <= level][:MAX_ASSOCIATIONS]
     sets = None if target_sets is None else against_target_sets(exposures, target_sets)
     chosen = _worth_following(exposures, called, associations, scanned.uneven, family.edges, len(layout.rank))
-    if cells.n < len(layout.rank):
-        exposures = _exposures(slides, layout, len(layout.rank), settings, device)[: len(exposures)]
+    if (n_tested := cells.n) < len(layout.rank):
+        panel, n_scales = _panel(cells, chosen[KEYS[:2]], *(genes for genes, _ in programmes.inputs)), len(exposures)
+        del cells, exposures, modules  # the tested cells make room for all
+        exposures = _exposures(Cells(slides, layout, len(layout.rank), settings, device, panel))[:n_scales]
         programmes = programmes.scored_in(exposures)
     followed = follow(exposures, chosen, senders)
-    error, counts = max(cells.n**-0.5, MIN_ERROR), family.corrections()
+    error, counts = max(n_tested**-0.5, MIN_ERROR), family.corrections()
     smallest = {name: float(detectable(error, level / n)) for name, n in counts.items()}
     score = (
         scanned.score if settings.moments else np.zeros((len(candidates.sources), len(candidates.targets)), np.float32)
     )
-    return Fit(exposures, edges, associations, programmes, sets, followed, score, family, smallest, cells.n)
+    return Fit(exposures, edges, associations, programmes, sets, followed, score, family, smallest, n_tested)
 
 
 @torch.inference_mode(False)
@@ -124,7 +134,10 @@ def fit_pairs(
 ) -> tuple[list[Exposure], pd.DataFrame, Followed]:
     """Test named pairs, and follow each where it shows best: as an edge if that test passes, or is the better."""
     layout = locate(slides.graph, slides.coordinates, slides.sample)
-    exposures = _exposures(slides, layout, len(layout.rank), settings, device)
+    cells = _tested_cells(slides, layout, settings, device)
+    if cells.n < len(layout.rank):
+        cells = Cells(slides, layout, len(layout.rank), settings, device, _panel(cells, pairs[KEYS[:2]]))
+    exposures = _exposures(cells)
     table = named_pairs(exposures, pairs)
     passes = table["as_edge"] & (table["qvalue"] <= (settings.fdr or 0))
     best = pd.concat([table[passes], table]).drop_duplicates(KEYS[:2])

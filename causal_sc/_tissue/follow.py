@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,11 +11,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from causal_sc._geass.settings import POOLED
 from causal_sc._stats.regression import FLAT, batch_residualize, gram_inverse, standardize
 from causal_sc._stats.robust import Spectrum, paired_variance
 from causal_sc._stats.testing import chi_sf, fdr_bh
 
-from .cells import MIN_RECEIVERS, POOLED
+from .cells import MIN_RECEIVERS
 from .edges import batches
 from .exposure import Given
 from .pairs import Pairs, adjusted, response_curve
@@ -51,22 +53,22 @@ def follow(exposures: list[Exposure], pairs: pd.DataFrame, labels: Mapping[str, 
     """
     cells, pairs = exposures[0].cells, pairs.reset_index(drop=True)
     values = np.full((2, cells.n, len(pairs)), np.nan, np.float32)
-    for as_edge, table in pairs.groupby("as_edge"):
-        for exposure, receiver, rows in batches(exposures, table):
-            columns = (_edge_columns if as_edge else _association_columns)(exposure, receiver, rows)
-            values[:, cells.rows_of(receiver), rows.index] = torch.stack(columns).cpu().numpy()
     detailed = list(pairs[: max(DETAIL_VALUES // cells.n, MIN_DETAILED)].itertuples())
-    distances = [row for pair in detailed for row in _by_distance(exposures, pair)]
+    of_genes = {(pair.source, pair.target): pair for pair in reversed(detailed) if pair.source < cells.n_genes}
     shares = {name: cells.tensor(mixture[cells.index]) for name, mixture in labels.items()}
-    of_genes = {
-        (pair.source, pair.target): pair for pair in reversed(detailed) if pair.source < cells.residual.shape[1]
-    }
-    senders = [
-        row
-        for name, share in shares.items()
-        for pair in of_genes.values()
-        for row in _by_sender(exposures[pair.scale], pair, name, share)
-    ]
+    by_sender, distances = {}, []
+    for exposure in exposures:  # one range's covariates are held at a time
+        for as_edge, table in pairs[pairs["scale"] == exposure.scale].groupby("as_edge"):
+            for _, receiver, rows in batches(exposures, table):
+                columns = (_edge_columns if as_edge else _association_columns)(exposure, receiver, rows)
+                values[:, cells.rows_of(receiver), rows.index] = torch.stack(columns).cpu().numpy()
+        for name, pair in product(shares, of_genes.values()):
+            if pair.scale == exposure.scale:
+                by_sender[name, pair.Index] = list(_by_sender(exposure, pair, name, shares[name]))
+        if exposure is exposures[-1] and detailed:
+            distances = list(_by_distance(exposures, detailed))
+        exposure.release()
+    senders = [row for name, pair in product(shares, of_genes.values()) for row in by_sender[name, pair.Index]]
     return Followed(
         pairs, values[0], values[1],
         pd.DataFrame(distances, columns=["pair", "start", "stop", "weight", "se"]),
@@ -76,13 +78,13 @@ def follow(exposures: list[Exposure], pairs: pd.DataFrame, labels: Mapping[str, 
 
 def _edge_columns(exposure: Exposure, receiver: int, rows: pd.DataFrame) -> tuple[Tensor, Tensor]:
     pairs = Pairs.of_genes(exposure.cells, rows["source"], rows["target"])
-    found = adjusted(exposure, receiver, pairs, Given.STATES_AROUND)
+    (found,) = adjusted(exposure, receiver, pairs, [Given.STATES_AROUND])
     return response_curve(found, exposure.cells.tensor(rows["curved"].to_numpy(bool)))
 
 
 def _association_columns(exposure: Exposure, receiver: int, rows: pd.DataFrame) -> tuple[Tensor, Tensor]:
     cells, own = exposure.cells, exposure.cells.rows_of(receiver)
-    mean = exposure.adjust_all(exposure.mean(cells.columns(rows["source"]), own), receiver, Given.OWN)
+    mean = exposure.adjust(exposure.mean(cells.columns(rows["source"]), own), receiver, Given.OWN)
     return standardize(mean, 1e-9), standardize(cells.columns(rows["target"], own), 1e-9)
 
 
@@ -104,20 +106,22 @@ def _parts(exposure: Exposure, receiver: int, pair: Any, parts: Tensor) -> tuple
     cells, rows = exposure.cells, exposure.cells.rows_of(receiver)
     given = Given.STATES_AROUND if pair.as_edge else Given.OWN
     trend = exposure.region(cells.columns([pair.source]), rows) * bool(pair.as_edge)
-    x = exposure.adjust_all(torch.cat([parts, cells.columns([pair.target], rows), trend], 1), receiver, given)
-    x = cells.in_place_order(batch_residualize(x.T[None, :-1], x.T[None, -1:])[0].T, receiver)
+    x = exposure.adjust(torch.cat([parts, cells.columns([pair.target], rows), trend], 1), receiver, given)
+    x = cells.in_curve_order(batch_residualize(x.T[None, :-1], x.T[None, -1:])[0].T, receiver)
     return x[:, :-1], standardize(x[:, -1:], 1e-9)
 
 
-def _by_distance(exposures: list[Exposure], pair: Any) -> Iterator[tuple[Any, ...]]:
+def _by_distance(exposures: list[Exposure], pairs: list[Any]) -> Iterator[tuple[Any, ...]]:
     """Yield the effect of one cell in each shell between two ranges, in standard deviations of sink and source."""
-    cells, rows = exposures[0].cells, exposures[0].cells.rows_of(pair.receiver)
-    source = standardize(cells.columns([pair.source]), 1e-9)
-    sums = torch.cat([exposure.mean(source, rows) * exposure.n_neighbours for exposure in exposures], 1)
-    shells = sums - torch.nn.functional.pad(sums, (1, 0))[:, :-1]
-    limits = [0.0, *(exposure.distance(pair.receiver) for exposure in exposures)]
-    slopes = _slopes(*_parts(exposures[-1], pair.receiver, pair, shells))
-    yield from ((pair.Index, *row) for row in zip(limits, limits[1:], *slopes, strict=False))
+    cells = exposures[0].cells
+    sources = standardize(cells.columns([pair.source for pair in pairs]), 1e-9)
+    within = [exposure.mean(sources).mul_(exposure.n_neighbours) for exposure in exposures]
+    for at, pair in enumerate(pairs):
+        sums = torch.stack([total[cells.rows_of(pair.receiver), at] for total in within], 1)
+        shells = sums - torch.nn.functional.pad(sums, (1, 0))[:, :-1]
+        limits = [0.0, *(exposure.distance(pair.receiver) for exposure in exposures)]
+        slopes = _slopes(*_parts(exposures[-1], pair.receiver, pair, shells))
+        yield from ((pair.Index, *row) for row in zip(limits, limits[1:], *slopes, strict=False))
 
 
 def _by_sender(exposure: Exposure, pair: Any, name: str, share: Tensor) -> Iterator[tuple[Any, ...]]:
@@ -130,7 +134,7 @@ def _by_sender(exposure: Exposure, pair: Any, name: str, share: Tensor) -> Itera
     # A type that never has the source sends none, whatever adjustment leaves of it.
     makes = share.T @ (cells.level([pair.source]).abs() > FLAT).float() > 0
     x, y = _parts(exposure, POOLED, pair, exposure.mean(share * makes.T * cells.columns([pair.source])))
-    kind, rows = cells.in_place_order(share.argmax(1), POOLED), []
+    kind, rows = cells.in_curve_order(share.argmax(1), POOLED), []
     for receiver in range(share.shape[1]):
         if len(own := torch.nonzero(kind == receiver)[:, 0]) >= max(MIN_RECEIVERS // 4, 3 * share.shape[1]):
             scale = x[own].sum(1).std().clamp_min(1e-9)

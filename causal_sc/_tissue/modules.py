@@ -17,10 +17,10 @@ from torch import Tensor
 
 from causal_sc._stats.regression import standardize
 from causal_sc._stats.robust import cross_variance
-from causal_sc._stats.testing import chi_sf, fdr_bh, under_dependence
+from causal_sc._stats.testing import CONTENDER, chi_sf, fdr_bh, under_dependence
 
 from . import direction
-from .edges import CONTENDER, tested
+from .edges import tested
 from .exposure import Given
 from .moments import spectrum, z_of
 from .pairs import Pairs, evaluate
@@ -96,7 +96,7 @@ def _members(context: Context, candidates: Candidates, sinks: Side) -> tuple[Sid
         return exposed(context, x.contiguous())
 
     def as_sink(y: Tensor) -> Tensor:
-        return exposure.adjust_all(y[rows], receiver, given)
+        return exposure.adjust(y[rows], receiver, given)
 
     sides = [sinks, sinks]
     for turn in range(2 * MAX_ROUNDS):
@@ -106,7 +106,7 @@ def _members(context: Context, candidates: Candidates, sinks: Side) -> tuple[Sid
         )
         sums, parts = theirs(other.total(cells, other.genes)), []
         of_sums = spectrum(cells, sums, receiver)
-        for run in cells.blocks(genes):
+        for run in cells.blocks(genes, receiver):
             x = own(cells.columns(run))
             parts.append(z_of(x.T @ sums, cross_variance(spectrum(cells, x, receiver), of_sums)))
         z = torch.cat(parts).cpu().numpy()

@@ -1,57 +1,124 @@
-"""Products of a block of exposures with all sinks, in each receiver type and pooled."""
+"""Sums of products of exposures and sinks, from which every pair is screened at the cost of two matrix products.
+
+With an orthonormal basis Q of the covariates, the adjusted product of two columns is ``x'y - (Q'x)'(Q'y)`` (Frisch and
+Waugh 1933). So one product of the unadjusted columns serves every set of covariates.
+"""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from causal_sc._stats.regression import column_dot, sum_squares
 from causal_sc._stats.robust import Spectrum
+from causal_sc._stats.testing import MIN_ERROR
 
-from .cells import POOLED
+from .exposure import Given
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from numpy.typing import NDArray
 
-    from .cells import Cells
-    from .exposure import Exposure, Given
+    from .cells import Cells, Stratum
+    from .exposure import Exposure
 
-#: No correlation is known more exactly than this, however many cells there are: adjustment is not that good.
-MIN_ERROR = 0.01
+ROUNDING = 1e-5  # the share of a float32 sum of squares that is lost in a difference
 
 
 class Sinks:
     """The residuals of the candidate sinks."""
 
     def __init__(self, cells: Cells, genes: NDArray[np.intp]) -> None:
-        self.cells, self.genes, self.values = cells, genes, cells.columns(genes)
-        self._squares: dict[tuple[int, Given], list[Tensor]] = {}
+        self.genes, self.values = genes, cells.block(genes)
+        self._projections: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
 
-    def _unexplained(self, exposure: Exposure, given: Given) -> list[Tensor]:
-        """Give each stratum's sums of squares once the covariates have had their share."""
-        if (key := (exposure.scale, given)) not in self._squares:
-            parts = [(self.values[stratum.rows], exposure.basis(stratum, given)) for stratum in self.cells.strata]
-            self._squares[key] = [(y.norm(dim=0).square() - (q.T @ y).square().sum(0)).clamp_min(0) for y, q in parts]
-        return self._squares[key]
+    def projection(self, exposure: Exposure, stratum: Stratum) -> tuple[Tensor, Tensor]:
+        """Give ``Q'y`` for the widest set of covariates, and ``y'y``."""
+        if (key := (exposure.scale, stratum.receiver)) not in self._projections:
+            y = self.values[stratum.rows]
+            self._projections[key] = exposure.basis(stratum, Given.STATES).T @ y, sum_squares(y)
+        return self._projections[key]
 
-    def screen(self, exposure: Exposure, given: Given, exposures: Tensor) -> Iterator[tuple[int, Tensor]]:
-        """Yield each receiver with ``z = x'y / sqrt(x'x y'y / n)``, which takes cells as independent.
 
-        No test that allows for their dependence gives a larger z, so what fails here needs no further work.
+@dataclass(frozen=True)
+class Moments:
+    """Sources by sinks: ``xy``, and its ``variance`` if cells were independent. Strata add up."""
+
+    xy: Tensor
+    variance: Tensor
+    xx: Tensor
+    yy: Tensor
+
+    def __add__(self, other: Moments) -> Moments:
+        return Moments(self.xy + other.xy, self.variance + other.variance, self.xx + other.xx, self.yy + other.yy)
+
+    def z(self) -> Tensor:
+        """Give ``x'y / sqrt(x'x y'y / n)``, with the floor on the error.
+
+        No test that allows for dependence between cells gives a larger z, so what fails here needs no further work.
         """
-        product, variance = exposures.new_zeros((2, exposures.shape[1], len(self.genes)))
-        for stratum, squares in zip(self.cells.strata, self._unexplained(exposure, given), strict=True):
-            x = exposures[stratum.rows]
-            own, spread = x.T @ self.values[stratum.rows], torch.outer(x.norm(dim=0).square() / len(x), squares)
-            product += own
-            variance += spread
-            if stratum.receiver != POOLED:
-                yield stratum.receiver, z_of(own, spread)
-        yield POOLED, z_of(product, variance)
+        return z_of(self.xy, floored(self.variance, torch.outer(self.xx, self.yy)))
+
+
+class Terms(NamedTuple):
+    """Cells by sources: the residual ``source`` and, centred in each group, its ``mean`` over the range and a ``bump``.
+
+    ``pooled`` is blocks by sources, and gives the regional trend.
+    """
+
+    source: Tensor
+    mean: Tensor
+    bump: Tensor
+    pooled: Tensor
+
+
+class Screen(NamedTuple):
+    """The mean, as for an association; the line and the bend given all states; the line given the neighbours' only."""
+
+    mean: Moments
+    line: Moments
+    bend: Moments
+    line_around: Moments
+
+
+def screen(exposure: Exposure, stratum: Stratum, sinks: Sinks, terms: Terms) -> Screen:
+    """Give a stratum's moments.
+
+    With m, t and b the mean, trend and bump after adjustment, ``line = m - (m't / t't) t`` and
+    ``bend = b - (b'line / line'line) line``.
+    """
+    rows, basis = stratum.rows, exposure.basis(stratum, Given.STATES)
+    y, (of_y, y_squares) = sinks.values[rows], sinks.projection(exposure, stratum)
+    x = terms.mean[rows], stratum.centre_(exposure.spread(terms.pooled, rows)), terms.bump[rows]
+    trend_with_basis, trend_with_y = exposure.region_products(terms.pooled, rows, basis, y)
+    of_x, products = (basis.T @ x[0], trend_with_basis.T, basis.T @ x[2]), (x[0].T @ y, trend_with_y, x[2].T @ y)
+    dots = {(i, j): column_dot(x[i], x[j]) for i in range(3) for j in range(i, 3)}
+
+    def moments(xy: Tensor, xx: Tensor, term: int, width: int) -> Moments:
+        xx, yy = xx.clamp(min=ROUNDING * dots[term, term]), (y_squares - sum_squares(of_y[:width])).clamp_min(0)
+        return Moments(xy, torch.outer(xx / len(y), yy), xx, yy)
+
+    def with_sinks(i: int, width: int) -> Tensor:
+        return torch.addmm(products[i], of_x[i][:width].T, of_y[:width], alpha=-1)
+
+    def dot(i: int, j: int, width: int) -> Tensor:
+        return dots[i, j] - column_dot(of_x[i][:width], of_x[j][:width])
+
+    def line(width: int) -> tuple[Moments, Tensor]:
+        slope = dot(0, 1, width) / dot(1, 1, width).clamp(min=ROUNDING * dots[1, 1] + 1e-12)
+        xy = with_sinks(0, width).addcmul_(slope[:, None], with_sinks(1, width), value=-1)
+        return moments(xy, dot(0, 0, width) - slope * dot(0, 1, width), 0, width), slope
+
+    own, around, full = (exposure.basis(stratum, g).shape[1] for g in (Given.OWN, Given.STATES_AROUND, Given.STATES))
+    straight, slope = line(full)
+    shared = dot(0, 2, full) - slope * dot(1, 2, full)
+    tilt = shared / straight.xx.clamp_min(1e-12)
+    bent = with_sinks(2, full).addcmul_(tilt[:, None], straight.xy, value=-1)
+    bend = moments(bent, dot(2, 2, full) - tilt * shared, 2, full)
+    return Screen(moments(with_sinks(0, own), dot(0, 0, own), 0, own), straight, bend, line(around)[0])
 
 
 def z_of(product: Tensor, variance: Tensor) -> Tensor:
@@ -61,7 +128,7 @@ def z_of(product: Tensor, variance: Tensor) -> Tensor:
 
 def spectrum(cells: Cells, x: Tensor, receiver: int) -> Spectrum:
     """Transform a receiver's rows."""
-    return Spectrum.of(cells.in_place_order(x, receiver))
+    return Spectrum.of(x, cells.curve_order(receiver))
 
 
 def floored(variance: Tensor, squares: Tensor, error: float = MIN_ERROR) -> Tensor:
@@ -72,4 +139,12 @@ def floored(variance: Tensor, squares: Tensor, error: float = MIN_ERROR) -> Tens
 def passing(z: Tensor, threshold: float) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Give the rows and the columns that hold any value beyond ``threshold``."""
     beyond = z.abs() > threshold
-    return np.flatnonzero(beyond.any(1).cpu().numpy()), np.flatnonzero(beyond.any(0).cpu().numpy())
+    marks = torch.cat([beyond.any(1), beyond.any(0)]).cpu().numpy()
+    return np.flatnonzero(marks[: len(z)]), np.flatnonzero(marks[len(z) :])
+
+
+def listed(marks: Tensor, *values: Tensor) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.float32]]:
+    """Give the rows and columns that are marked, and each of ``values`` there."""
+    at = torch.nonzero(marks).T
+    rows, columns = at.cpu().numpy()
+    return rows, columns, torch.stack([part[at[0], at[1]] for part in values]).cpu().numpy()

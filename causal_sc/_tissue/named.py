@@ -32,17 +32,13 @@ def named_pairs(exposures: list[Exposure], pairs: pd.DataFrame) -> pd.DataFrame:
         index=False
     )
     table = pairs[KEYS[:2]].merge(contexts, how="cross")
-    edges = tested(exposures, table[table["source"] < cells.residual.shape[1]])
+    edges = tested(exposures, table[table["source"] < cells.n_genes])
     edges = edges.assign(z=np.minimum(edges["z"], edges.pop("check")), as_edge=True)
     rows = []
     for row in table[table["scale"] > 0].itertuples(index=False):
         exposure, own, source = exposures[row.scale], cells.rows_of(row.receiver), cells.columns([row.source])
-        spilled = (
-            spillover.from_types(cells, [row.target], row.receiver) if row.source >= cells.residual.shape[1] else None
-        )
-        found = associate(
-            exposure, row.receiver, source, exposure.mean(source, own), cells.columns([row.target], own), spilled
-        )
+        spilled = spillover.from_types(cells, [row.target], row.receiver) if row.source >= cells.n_genes else None
+        found = associate(exposure, row.receiver, source, cells.columns([row.target], own), spilled)
         rows.append((*row, float(found.weight), float(found.se), float(found.z), False, False))
     associations = pd.DataFrame(rows, columns=[*KEYS, "weight", "se", "z", "curved", "as_edge"])
     table = joined([edges, associations], "weight", "se", "z", "curved", "as_edge")
@@ -58,13 +54,13 @@ def against_target_sets(exposures: list[Exposure], sets: sparse.csr_array) -> pd
     cells, sizes, parts = exposures[0].cells, np.diff(sets.indptr), []
     sources = np.flatnonzero(sizes >= MIN_SET)
     for run in np.array_split(sources, range(SETS_AT_ONCE, len(sources), SETS_AT_ONCE)) if len(sources) else ():
-        source, weights = cells.columns(run).contiguous(), cells.tensor(sets[run].T.toarray().astype(np.float32))
+        source, weights = cells.block(run), cells.tensor(sets[run].T.toarray().astype(np.float32))
         per_sd = cells.residual.norm(dim=0).reciprocal().nan_to_num(posinf=0)
         sums = standardize(cells.residual @ (weights * per_sd[:, None]), 1e-12)
         for exposure in exposures[1:]:
             for receiver in cells.receivers:
                 rows = cells.rows_of(receiver)
-                found = associate(exposure, receiver, source, exposure.mean(source, rows), sums[rows])
+                found = associate(exposure, receiver, source, sums[rows])
                 weight, se, z = torch.stack(found[:3]).diagonal(dim1=1, dim2=2).cpu().numpy()
                 keys = dict(zip(KEYS, (run, sizes[run], receiver, exposure.scale), strict=True))
                 parts.append(pd.DataFrame({**keys, "weight": weight, "se": se, "z": z}))

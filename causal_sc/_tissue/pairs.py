@@ -21,15 +21,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from causal_sc._geass.settings import POOLED
 from causal_sc._stats.curves import bump
 from causal_sc._stats.regression import batch_residualize, partial_out, slope, standardize
 from causal_sc._stats.robust import cluster_variance, paired_variance
-from causal_sc._stats.testing import chi_sf, critical_z
+from causal_sc._stats.testing import MIN_ERROR, chi_sf, critical_z
 
 from . import spillover
-from .cells import POOLED
 from .exposure import Given
-from .moments import MIN_ERROR, floored, spectrum, z_of
+from .moments import floored, spectrum, z_of
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -62,8 +62,9 @@ class Pairs:
     @classmethod
     def of_genes(cls, cells: Cells, sources: ArrayLike, sinks: ArrayLike) -> Pairs:
         """Fetch pairs of genes."""
-        sent, level = cells.level(sources), cells.level(sinks)
-        return cls(cells.columns(sources), cells.columns(sinks), sent, level, spillover.from_neighbours(cells, level))
+        source, sink = cells.block(sources), cells.block(sinks)
+        sent, level = cells.level(sources, source), cells.level(sinks, sink)
+        return cls(source, sink, sent, level, spillover.from_neighbours(cells, level))
 
     @classmethod
     def of_scores(cls, cells: Cells, source: Tensor, sink: Tensor) -> Pairs:
@@ -92,35 +93,53 @@ class Evidence:
     curved: NDArray[np.bool_]
 
 
-def adjusted(exposure: Exposure, receiver: int, pairs: Pairs, given: Given, rivals: Sequence[Tensor] = ()) -> Residuals:
-    """Give the residuals of the full regression or, without states, the plain one. ``rivals`` are more covariates."""
-    cells, parts = exposure.cells, []
-    rows, strata = cells.rows_of(receiver), cells.strata_of(receiver)
-    columns = [exposure.mean(pairs.sent, rows), exposure.mean(pairs.source, rows), pairs.sink[rows]]
-    columns.append(exposure.region(pairs.source, rows))
+def adjusted(
+    exposure: Exposure, receiver: int, pairs: Pairs, givens: Sequence[Given], rivals: Sequence[Tensor] = ()
+) -> list[Residuals]:
+    """Give the residuals under each of the ascending ``givens``. Without states, the regression is the plain one.
+
+    ``rivals`` are more covariates. The sets are nested, so each step removes only what is new in it.
+    """
+    strata, parts = exposure.cells.strata_of(receiver), [list[tuple[Tensor, ...]]() for _ in givens]
+    columns, widths = _variables(exposure, receiver, pairs, givens[-1], rivals)
+    sizes = [len(stratum.group) for stratum in strata]
+    for stratum, *own in zip(strata, *(column.split(sizes) for column in columns), strict=True):
+        stack = torch.stack(own, 1)
+        seen, done = standardize(stack[:, 0], 1e-6), 0
+        stack[:, 0] = bump(seen)
+        flat = stratum.centre_(stack.flatten(1)).T.contiguous()
+        x = flat.unflatten(0, stack.shape[1:]).transpose(0, 1)  # pairs by variables by cells
+        for given, part in zip(givens, parts, strict=True):
+            basis = exposure.basis(stratum, given)[:, done:]
+            flat.addmm_(flat @ basis, basis.T, alpha=-1)
+            done += basis.shape[1]
+            bend, line, response = batch_residualize(x[:, :3], x[:, 3 : widths[given]]).permute(1, 2, 0)
+            part.append((seen, line, partial_out(bend, line), response))
+    return [Residuals(*(torch.cat(pieces).contiguous() for pieces in zip(*part, strict=True))) for part in parts]
+
+
+def _variables(
+    exposure: Exposure, receiver: int, pairs: Pairs, widest: Given, rivals: Sequence[Tensor]
+) -> tuple[list[Tensor], dict[Given, int]]:
+    """List what is seen, the exposure, the sink, and then each pair's own covariates. Also count those of each set."""
+    cells, rows = exposure.cells, exposure.cells.rows_of(receiver)
+    seen = exposure.mean(pairs.sent)
+    columns = [seen[rows], exposure.mean(pairs.source, rows), pairs.sink[rows], exposure.region(pairs.source, rows)]
     columns += [rival[rows] for rival in rivals]
-    if given > Given.TYPES and cells.adjust:
+    widths = {Given.TYPES: len(columns)}
+    if widest >= Given.STATES_AROUND and cells.adjust:
         columns += [pairs.source[rows], pairs.spilled[rows], exposure.mean(pairs.sink, rows)]
-        columns += [exposure.region(pairs.sink, rows), exposure.region(bump(_seen(exposure, pairs.sent)), rows)]
+        columns += [exposure.region(pairs.sink, rows), exposure.region(bump(standardize(seen, 1e-6)), rows)]
         columns.append(exposure.mean(_state_curve(cells, pairs.source, pairs.sent), rows))
-        if given == Given.STATES:
-            columns.append(_state_curve(cells, pairs.sink, pairs.level)[rows])
-    for stratum, x in zip(strata, torch.stack(columns, 1).split([len(s.group) for s in strata]), strict=True):
-        seen = standardize(x[:, 0], 1e-6)
-        x[:, 0] = bump(seen)
-        x = exposure.adjust(x.flatten(1), stratum, given).view(x.shape).permute(2, 1, 0).contiguous()
-        bend, line, response = batch_residualize(x[:, :3], x[:, 3:]).permute(1, 2, 0)
-        parts.append(torch.stack([seen, line, partial_out(bend, line), response]))
-    return Residuals(*torch.cat(parts, 1))
-
-
-def _seen(exposure: Exposure, sent: Tensor) -> Tensor:
-    return standardize(exposure.mean(sent), 1e-6)
+    widths[Given.STATES_AROUND] = len(columns)
+    if widest == Given.STATES and cells.adjust:
+        columns.append(_state_curve(cells, pairs.sink, pairs.level)[rows])
+    return columns, {**widths, Given.STATES: len(columns)}
 
 
 def _state_curve(cells: Cells, residual: Tensor, level: Tensor) -> Tensor:
     """Square the level that a cell's annotation and states predict, since logged counts bend where they are low."""
-    return (level - residual + cells.states @ (cells.states.T @ residual) / cells.n).square()
+    return (level - residual).addmm_(cells.states, cells.states.T @ residual, alpha=1 / cells.n).square_()
 
 
 def evaluate(
@@ -131,21 +150,22 @@ def evaluate(
     states: tuple[Given, ...] = (Given.STATES_AROUND, Given.STATES),
 ) -> Evidence:
     """Test pairs in one receiver. A pair passes as a line, or as a line and a bump, at half the level each."""
-    plain = adjusted(exposure, receiver, pairs, Given.TYPES, rivals)
+    plain, *with_states = adjusted(exposure, receiver, pairs, (Given.TYPES, *states), rivals)
     z_plain = _correlate(exposure, receiver, plain, Given.TYPES)[2] * _beyond_likeness(exposure, receiver, pairs, plain)
     fits = [
-        torch.stack(_correlate(exposure, receiver, adjusted(exposure, receiver, pairs, given, rivals), given))
-        for given in states
+        torch.stack(_correlate(exposure, receiver, found, given))
+        for found, given in zip(with_states, states, strict=True)
     ]
     lengths = [fit[2].norm(dim=0) for fit in fits]
-    r, se, z_full = torch.where(lengths[0] >= lengths[-1], fits[0], fits[-1]).cpu().numpy()
+    best = torch.where(lengths[0] >= lengths[-1], fits[0], fits[-1])
+    r, se, z_full, discounted = torch.cat([best, z_plain[None]]).cpu().numpy()
     full = np.abs(z_full)
     p = 2 * len(states) * _line_or_bend(full)
     # Where the p-value is too small to hold, z itself still ranks the pairs.
     z = np.where(p > 1e-300, critical_z(p), np.hypot(*full))
     curved = full[1] > np.maximum(full[0], critical_z(0.05))
     # The plain regression is read along the mix of line and bend that the full one found.
-    check = (z_plain.cpu().numpy() * z_full).sum(0).clip(0) / np.maximum(np.hypot(*full), 1e-9)
+    check = (discounted * z_full).sum(0).clip(0) / np.maximum(np.hypot(*full), 1e-9)
     weight = np.where(curved, np.copysign(np.hypot(*r), r[0]), r[0])
     return Evidence(weight, np.where(curved, se[1], se[0]), z, check, curved)
 
@@ -165,7 +185,7 @@ def _beyond_likeness(exposure: Exposure, receiver: int, pairs: Pairs, plain: Res
     for stratum in cells.strata if receiver == POOLED and len(cells.strata) > 1 else ():
         products = sign * anywhere[stratum.rows]
         within = torch.maximum(within, products.mean(0) - 2 * products.std(0, correction=0) / len(products) ** 0.5)
-    unexplained = sign * (exposure.adjust_all(source, receiver, Given.STATES) * rest).mean(0)
+    unexplained = sign * (exposure.adjust(source, receiver, Given.STATES) * rest).mean(0)
     touching = float(cells.kernels[0].count.mean())
     bound = torch.maximum(2 * spillover.MAX_RATE * within, PATCH_SHARE * touching * unexplained)
     spilled = bound.clamp_min(0) * (cells.discount / exposure.n_neighbours)
@@ -184,7 +204,7 @@ def _correlate(exposure: Exposure, receiver: int, found: Residuals, given: Given
     of_response, results = spectrum(cells, y, receiver), []
     for x in (found.line, found.bend):
         product, scale = (x * y).sum(0), x.square().sum(0) * y.square().sum(0)
-        scores = cells.in_place_order(x * partial_out(y, x), receiver)
+        scores = cells.in_curve_order(x * partial_out(y, x), receiver)
         variance = torch.maximum(
             paired_variance(spectrum(cells, x, receiver), of_response),
             cluster_variance(scores, CLUSTER_RANGES * exposure.n_neighbours),

@@ -16,15 +16,17 @@ from torch import Tensor
 
 from causal_sc._geass.programmes import Problem, Trained, train
 from causal_sc._geass.seeds import Seed, distinct, find_seeds
-from causal_sc._stats.regression import orthonormal, partial_out, residualize, standardize
+from causal_sc._geass.settings import POOLED
+from causal_sc._runtime import empty
+from causal_sc._stats.regression import orthonormal, partial_out_, standardize, sum_squares
 from causal_sc._stats.robust import Spectrum, cross_variance
 from causal_sc._stats.testing import chi_sf, fdr_bh
 
 from . import spillover
 from .associations import associate
-from .cells import MIN_RECEIVERS, POOLED
+from .cells import MIN_RECEIVERS
 from .exposure import Given
-from .moments import z_of
+from .moments import ROUNDING, z_of
 from .pairs import Pairs, evaluate
 
 if TYPE_CHECKING:
@@ -83,7 +85,7 @@ class Programmes:
         """Score other cells with the same networks. ``inputs`` holds each network's genes and their scale."""
         cells = exposures[0].cells
         if self.trained is None or self.table.empty:
-            return replace(self, sinks=cells.residual[:, :0], sources=cells.residual[:, :0])
+            return replace(self, sinks=cells.size.new_zeros((cells.n, 0)), sources=cells.size.new_zeros((cells.n, 0)))
         f, g = self.trained.embed([cells.columns(genes) * scale for genes, scale in self.inputs])
         scores = [
             torch.cat(
@@ -104,8 +106,11 @@ class Programmes:
         """Stand in where no network is trained."""
         table = pd.DataFrame({name: np.zeros(0, kind) for name, kind in COLUMNS.items()})
         kinds = {"programme": int, "gene": int, "is_sink": bool, "weight": float}
-        members, empty = pd.DataFrame({name: np.zeros(0, kind) for name, kind in kinds.items()}), cells.residual[:, :0]
-        return cls(table, members, empty, empty, np.zeros(cells.residual.shape[1], np.float32), None)
+        members, nobody = (
+            pd.DataFrame({name: np.zeros(0, kind) for name, kind in kinds.items()}),
+            cells.size.new_zeros((cells.n, 0)),
+        )
+        return cls(table, members, nobody, nobody, np.zeros(cells.n_genes, np.float32), None)
 
 
 def held_out(cells: Cells) -> Tensor:
@@ -125,7 +130,9 @@ def find_programmes(
         ):
             continue
         contexts = [Context(exposure, receiver, given) for receiver in cells.receivers]
-        seeds += distinct((seed for context in contexts for seed in _seeds(context, candidates)), count)
+        # The trend of every gene is pooled once for all receivers.
+        pooled = None if exposure.scale else exposure.pooled(cells.residual)
+        seeds += distinct((seed for context in contexts for seed in _seeds(context, candidates, pooled)), count)
     if not seeds:
         return Programmes.none(cells)
     scales = tuple((seed.genes, _per_sd(cells, seed)) for seed in seeds)
@@ -133,7 +140,7 @@ def find_programmes(
     problems = [_problem(seed, x, candidates) for seed, x in zip(seeds, inputs, strict=True)]
     trained = train(problems, stream, discount=cells.discount, penalty=penalty)
     f, g = trained.embed(inputs)
-    gate, rows, members, scores = np.zeros(cells.residual.shape[1], np.float32), [], [], []
+    gate, rows, members, scores = np.zeros(cells.n_genes, np.float32), [], [], []
     sides = torch.stack(trained.sides(), 1).cpu().numpy()
     for at, (seed, p_open) in enumerate(zip(seeds, trained.network.gates.p_open().cpu().numpy(), strict=True)):
         gate[seed.genes] = p_open[: len(seed.genes)]
@@ -159,22 +166,23 @@ def _training_rows(context: Context) -> Tensor:
     """Give positions within the receiver's rows, along the curve. Many cells are thinned in runs."""
     cells = context.exposure.cells
     free = ~held_out(cells)[cells.rows_of(context.receiver)]
-    order = cells.in_place_order(torch.arange(len(free), device=cells.device), context.receiver)
+    order = cells.in_curve_order(torch.arange(len(free), device=cells.device), context.receiver)
     order = order[free[order]]
     return order[torch.arange(len(order), device=cells.device) * 32 % max(len(order), 1) < TRAINING_CELLS]
 
 
-def exposed(context: Context, x: Tensor) -> Tensor:
+def exposed(context: Context, x: Tensor, pooled: Tensor | None = None) -> Tensor:
     """Give the receivers' exposure to ``x`` as the test of an edge (at contact) or of an association sees it."""
     exposure, receiver, _ = context
     rows = exposure.cells.rows_of(receiver)
     mean = exposure.mean(x, rows)
     if exposure.scale:
-        return exposure.adjust_all(exposure.beyond_contact(x, mean, rows), receiver, context.given)
-    return partial_out(*(exposure.adjust_all(v, receiver, context.given) for v in (mean, exposure.region(x, rows))))
+        return exposure.adjust_(exposure.beyond_contact(x, mean, rows), receiver, context.given)
+    trend = exposure.spread(exposure.pooled(x) if pooled is None else pooled, rows)
+    return partial_out_(*(exposure.adjust_(v, receiver, context.given) for v in (mean, trend)))
 
 
-def _seeds(context: Context, candidates: Candidates) -> Iterator[Seed[Context]]:
+def _seeds(context: Context, candidates: Candidates, pooled: Tensor | None) -> Iterator[Seed[Context]]:
     cells, rows, used = (
         context.exposure.cells,
         context.exposure.cells.rows_of(context.receiver),
@@ -184,20 +192,30 @@ def _seeds(context: Context, candidates: Candidates) -> Iterator[Seed[Context]]:
         return
     genes = np.union1d(candidates.sources, candidates.targets)
     if len(genes) > MAX_GENES:
-        spread = cells.residual[rows][used].norm(dim=0).cpu().numpy()[genes]
+        spread = sum_squares(cells.residual[rows][used]).cpu().numpy()[genes]
         genes = np.sort(genes[np.argsort(-spread, kind="stable")[:MAX_GENES]])
-    x = torch.cat([exposed(context, cells.columns(run).contiguous())[used] for run in cells.blocks(genes)], 1)
-    y = context.exposure.adjust_all(cells.columns(genes, rows), context.receiver, context.given)[used]
-    product = x.T @ y
+    x, y = empty((2, len(used), len(genes)), cells.residual)
+    for run in cells.blocks(np.arange(len(genes)), context.receiver):
+        own, at = genes[run], slice(run[0], run[-1] + 1)
+        trend = None if pooled is None else pooled[:, cells.positions(own)]
+        x[:, at] = exposed(context, cells.block(own), trend).index_select(0, used)
+        y[:, at] = context.exposure.adjust(cells.columns(own, rows), *context[1:]).index_select(0, used)
+    product, gram = x.T @ y, y.T @ y
     if not context.exposure.scale and cells.discount:
-        spilled = 2 * spillover.MAX_RATE / context.exposure.n_neighbours * (y.T @ y)
+        spilled = 2 * spillover.MAX_RATE / context.exposure.n_neighbours * gram
         product = product.sign() * (product.abs() - (product.sign() * spilled).clamp_min(0)).clamp_min(0)
     z = z_of(product, cross_variance(Spectrum.of(x), Spectrum.of(y))) * cells.tensor(candidates.mask(genes, genes))
-    # What goes together in a cell: each hidden state's genes, and each gene's partners beyond the states.
-    states = orthonormal(standardize(cells.states[rows][used]))
-    y, rest = standardize(y, 1e-6), standardize(residualize(y, states), 1e-6)
-    together = torch.cat([standardize(cells.states[rows][used]).T @ y, rest.T @ rest]) / len(y) ** 0.5
-    yield from find_seeds(z, together, genes, context)
+    yield from find_seeds(z, _coexpression(y, gram, standardize(cells.states[rows][used])), genes, context)
+
+
+def _coexpression(y: Tensor, gram: Tensor, states: Tensor) -> Tensor:
+    """Give ``sqrt(n) r`` of each hidden state with the genes, then of each gene with the others given the states."""
+    n, explained = len(y), orthonormal(states).T @ y
+    scatter = gram - n * torch.outer(y.mean(0), y.mean(0))
+    rest = scatter - explained.T @ explained
+    floor = ROUNDING * gram.diagonal() + 1e-12 * n
+    of_all, of_rest = (part.diagonal().rsqrt().masked_fill_(part.diagonal() <= floor, 0) for part in (scatter, rest))
+    return torch.cat([states.T @ y * of_all, rest * torch.outer(of_rest, of_rest) * n**0.5])
 
 
 def _per_sd(cells: Cells, seed: Seed[Context]) -> Tensor:
@@ -218,7 +236,7 @@ def _problem(seed: Seed[Context], x: Tensor, candidates: Candidates) -> Problem:
 
 def _standardized(context: Context, g: Tensor, f: Tensor) -> tuple[Tensor, Tensor]:
     """Adjust the scores, and give g unit variance in all cells and f in the receivers."""
-    g, f = (context.exposure.adjust_all(score, POOLED, Given.OWN) for score in (g, f))
+    g, f = (context.exposure.adjust(score, POOLED, Given.OWN) for score in (g, f))
     return standardize(g, 1e-9), f / f[context.exposure.cells.rows_of(context.receiver)].std().clamp_min(1e-9)
 
 
@@ -246,7 +264,7 @@ def _confirm(
     weight, se, z = edge.weight[0], edge.se[0], min(edge.z[0], edge.check[0])
     edge_pvalue = chi_sf(z) if weight > 0 or edge.curved[0] else 1.0
     if exposure.scale:
-        found = associate(exposure, receiver, g, exposure.mean(g, rows), pairs.sink[rows])
+        found = associate(exposure, receiver, g, pairs.sink[rows])
         weight, se, z = float(found.weight), float(found.se), float(found.z * (found.weight > 0))
     row = {
         "receiver": receiver, "scale": exposure.scale, "given": int(context.given),

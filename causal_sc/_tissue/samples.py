@@ -14,9 +14,9 @@ import torch
 from scipy import special
 from torch import Tensor
 
+from causal_sc._geass.settings import POOLED
 from causal_sc._stats.testing import critical_z
 
-from .cells import POOLED
 from .moments import z_of
 
 if TYPE_CHECKING:
@@ -31,16 +31,14 @@ MIN_SAMPLES = 4  # a contrast needs two in each condition
 N_LISTED = 50
 
 
-def unlike_between_samples(
+def heterogeneous_pairs(
     exposure: Exposure, sinks: Sinks, sources: NDArray[np.intp], line: Tensor, allowed: Tensor
 ) -> Iterator[pd.DataFrame]:
     """List each receiver's pairs with the largest ``Q = sum t^2 / v - (sum t)^2 / sum v`` (Cochran 1954).
 
     In each sample, ``t = x'y`` and ``v`` is the larger of ``sum x^2 y^2`` and ``x'x y'y / n``.
     """
-    cells = exposure.cells
-    if len(samples := np.unique(cells.sample)) < MIN_SAMPLES:
-        return
+    cells, samples = exposure.cells, np.unique(exposure.cells.sample)
     runs = [dict(cells.samples_of(stratum)) for stratum in cells.strata]
     sums = {receiver: line.new_zeros((3, *allowed.shape)) for receiver in cells.receivers}
     for sample in samples.tolist():

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import reduce
-from typing import TYPE_CHECKING
+from itertools import product
+from operator import add
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from causal_sc._geass.settings import POOLED
 from causal_sc._runtime import progress
 from causal_sc._stats.curves import bump
-from causal_sc._stats.regression import partial_out, standardize
+from causal_sc._stats.regression import batch_rows, partial_out_, standardize_, sum_squares
 from causal_sc._stats.robust import cross_variance
 from causal_sc._stats.tables import stacked
 from causal_sc._stats.testing import critical_z, under_dependence
@@ -21,14 +24,15 @@ from causal_sc._stats.testing import critical_z, under_dependence
 from . import associations
 from .cells import take_columns
 from .exposure import Given
-from .moments import Sinks, floored, passing, spectrum, z_of
-from .samples import unlike_between_samples
+from .moments import Screen, Sinks, Terms, floored, listed, passing, screen, spectrum, z_of
+from .samples import MIN_SAMPLES, heterogeneous_pairs
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Iterable, Iterator, Sequence
 
     from numpy.typing import NDArray
 
+    from causal_sc._matrix import Matrix
     from causal_sc._stats.candidates import Candidates
 
     from .cells import Cells
@@ -71,44 +75,68 @@ class Scan:
     score: NDArray[np.float32]
 
 
-def scan(exposures: list[Exposure], candidates: Candidates) -> Scan:
-    """Scan a block of sources at a time, so that no array holds cells by pairs."""
+class Work(NamedTuple):
+    """What every task of a scan needs."""
+
+    exposures: list[Exposure]
+    sinks: Sinks
+    candidates: Candidates
+
+
+class Task(NamedTuple):
+    """A block of genes, or the cell types, at one range."""
+
+    sources: NDArray[np.intp]
+    scale: int
+
+
+def scan(exposures: list[Exposure], candidates: Candidates, matrix: Matrix) -> Scan:
+    """Scan a block of sources at a time, so that no array holds cells by pairs. Tasks run where ``matrix`` is."""
     cells = exposures[0].cells
-    sinks, family, blocks = (
-        Sinks(cells, candidates.targets),
-        Family.of(cells, candidates),
-        cells.blocks(candidates.sources),
-    )
-    found, hopeful, uneven = (list[pd.DataFrame]() for _ in range(3))
-    scores = []
-    with progress(len(blocks) * len(exposures), "GEASS pairs") as bar:
-        for sources in blocks:
-            source, allowed = cells.columns(sources).contiguous(), cells.tensor(candidates.mask(sources, sinks.genes))
-            sent = cells.level(sources)
-            scores.append(source.new_zeros(allowed.shape))
-            for exposure in exposures:
-                mean = exposure.mean(source)
-                if exposure.scale:
-                    threshold = _threshold(CHANCE_ASSOCIATIONS, family.genes)
-                    found += associations.scan(exposure, sinks, sources, mean, allowed, threshold)
-                region, threshold = exposure.region(source), _threshold(CHANCE_EDGES, family.edges)
-                # A response that moves many genes is lost with the cell's own states, and shows as a line.
-                for given, seen in {Given.STATES: exposure.mean(sent), Given.STATES_AROUND: None}.items():
-                    curves = _local_curves(exposure, given, mean, region, seen)
-                    hopeful += _screen_edges(exposure, given, sinks, sources, curves, allowed, threshold, scores[-1])
-                uneven += unlike_between_samples(exposure, sinks, sources, curves[0], allowed)
-                bar.update()
-    types, threshold = (
-        cells.residual.shape[1] + candidates.cell_types,
-        _threshold(CHANCE_ASSOCIATIONS, family.cell_types),
-    )
-    for exposure in exposures[1:] if len(types) else ():
-        allowed = torch.ones((len(types), len(sinks.genes)), dtype=torch.bool, device=cells.device)
-        found += associations.scan(exposure, sinks, types, exposure.mean(cells.columns(types)), allowed, threshold)
-    score = torch.cat(scores).cpu().numpy() if scores else np.zeros((0, len(sinks.genes)), np.float32)
+    tasks = [Task(sources, scale) for sources in cells.blocks(candidates.sources) for scale in range(len(exposures))]
+    if len(candidates.cell_types):
+        tasks += [Task(cells.n_genes + candidates.cell_types, scale) for scale in range(1, len(exposures))]
+    work, parts = Work(exposures, Sinks(cells, candidates.targets), candidates), []
+    score = np.zeros((len(candidates.sources), len(candidates.targets)), np.float32)
+    with progress(len(tasks), "GEASS pairs") as bar:
+        for task, part in zip(tasks, matrix.map(_scan_task, work, tasks), strict=True):
+            at = np.searchsorted(candidates.sources, task.sources[: len(part.score)])
+            score[at] = np.maximum(score[at], part.score)
+            parts.append((part.associations, part.hopeful, part.uneven))
+            bar.update()
+    found, hopeful, uneven = ([part[kind] for part in parts] for kind in range(3))
     return Scan(
         joined(found, "weight", "se", "z"), joined(hopeful, "z").drop_duplicates(KEYS), joined(uneven, "z"), score
     )
+
+
+def _scan_task(work: Work, task: Task) -> Scan:
+    """Screen one block at one range, and test what passes. Cell types are sources of associations only."""
+    exposure, sinks, sources = work.exposures[task.scale], work.sinks, task.sources
+    cells, found, hopeful = exposure.cells, list[pd.DataFrame](), list[pd.DataFrame]()
+    family, are_genes = Family.of(cells, work.candidates), sources[0] < cells.n_genes
+    mask = work.candidates.mask(sources, sinks.genes) if are_genes else np.ones((len(sources), len(sinks.genes)), bool)
+    allowed, terms = cells.tensor(mask), _terms(exposure, sources)
+    score = terms.mean.new_zeros((len(sources) * are_genes, len(sinks.genes)))
+    for receiver, moments in _screens(exposure, sinks, terms):
+        if exposure.scale:
+            threshold = _threshold(CHANCE_ASSOCIATIONS, family.genes if are_genes else family.cell_types)
+            screened = moments.mean.z() * allowed
+            found += associations.scan(exposure, receiver, sinks, sources, terms, screened, threshold)
+        # A response that moves many genes is lost with the cell's own states, and shows as a line.
+        curves = {Given.STATES: (moments.line, moments.bend), Given.STATES_AROUND: (moments.line_around,)}
+        for given, parts in curves.items() if are_genes else ():
+            threshold, z = _threshold(CHANCE_EDGES, family.edges), _length(part.z() for part in parts) * allowed
+            _allow_for_dependence_(z, exposure, receiver, given, sinks, terms, threshold)
+            torch.maximum(score, z, out=score)
+            i, j, (values,) = listed(z > threshold, z)
+            keys = dict(zip(KEYS, (sources[i], sinks.genes[j], receiver, exposure.scale), strict=True))
+            hopeful.append(pd.DataFrame({**keys, "z": values}))
+    uneven: Iterable[pd.DataFrame] = ()
+    if are_genes and len(np.unique(cells.sample)) >= MIN_SAMPLES:
+        (line,) = _local_curves_(exposure, POOLED, Given.STATES_AROUND, (terms.mean, exposure.spread(terms.pooled)))
+        uneven = heterogeneous_pairs(exposure, sinks, sources, line, allowed)
+    return Scan(joined(found, "weight", "se", "z"), joined(hopeful, "z"), joined(uneven, "z"), score.cpu().numpy())
 
 
 def joined(tables: Iterable[pd.DataFrame], *values: str) -> pd.DataFrame:
@@ -122,51 +150,63 @@ def _threshold(n_by_chance: int, n_tests: int) -> float:
     return float(critical_z(min(n_by_chance / max(n_tests, 1), 0.2)))
 
 
-def _local_curves(exposure: Exposure, given: Given, mean: Tensor, region: Tensor, seen: Tensor | None) -> Tensor:
-    """Give a line in each ``mean`` and a bump in what is ``seen``, without covariates or the trend of the region."""
-    curves = mean.new_empty((1 if seen is None else 2, *mean.shape))
+def _terms(exposure: Exposure, sources: NDArray[np.intp]) -> Terms:
+    """Give the sources' terms. The bump is in the unadjusted exposure."""
+    cells, source = exposure.cells, exposure.cells.block(sources)
+    pooled, sent = exposure.pooled(source), cells.level(sources, source) if sources[0] < cells.n_genes else source
+    seen = exposure.mean(sent)
+    del sent
+    for stratum in cells.strata:
+        x = seen[stratum.rows]
+        for part in standardize_(x, 1e-6).split(batch_rows(x)):
+            part.copy_(bump(part))
+    terms = Terms(source, exposure.mean(source), seen, pooled)
+    for stratum, term in product(cells.strata, (terms.mean, terms.bump)):
+        stratum.centre_(term[stratum.rows])
+    return terms
+
+
+def _screens(exposure: Exposure, sinks: Sinks, terms: Terms) -> Iterator[tuple[int, Screen]]:
+    """Yield the moments of each receiver type, and last those of all cells."""
+    total: Screen | None = None
     for stratum in exposure.cells.strata:
-        rows = stratum.rows
-        curves[0, rows] = line = partial_out(*(exposure.adjust(x[rows], stratum, given) for x in (mean, region)))
-        if seen is not None:
-            curves[1, rows] = partial_out(exposure.adjust(bump(standardize(seen[rows], 1e-6)), stratum, given), line)
-    return curves
+        own = screen(exposure, stratum, sinks, terms)
+        total = own if total is None else Screen(*map(add, total, own))
+        if stratum.receiver != POOLED:
+            yield stratum.receiver, own
+    if total is not None:
+        yield POOLED, total
 
 
-def _screen_edges(
-    exposure: Exposure,
-    given: Given,
-    sinks: Sinks,
-    sources: NDArray[np.intp],
-    curves: Tensor,
-    allowed: Tensor,
-    threshold: float,
-    score: Tensor,
-) -> Iterator[pd.DataFrame]:
-    """List the pairs whose line and bump together pass ``threshold``, and raise ``score`` to each pair's z."""
-    cells = exposure.cells
-    for screened in zip(*(sinks.screen(exposure, given, x) for x in curves), strict=True):
-        receiver = screened[0][0]
-        z, rows = _length(part for _, part in screened).mul_(allowed), cells.rows_of(receiver)
-        own, columns = passing(z, threshold)
-        at = cells.tensor(own)
-        exposed = [take_columns(x[rows], at) for x in curves]
-        spectra = [spectrum(cells, x, receiver) for x in exposed] if len(own) else []
-        for run in cells.blocks(columns):
-            y = exposure.adjust_all(cells.columns(sinks.genes[run], rows), receiver, given)
-            place = at[:, None], cells.tensor(run)
-            of_sinks, squares = spectrum(cells, y, receiver), y.square().sum(0)
-            robust = (
-                z_of(x.T @ y, floored(cross_variance(of_x, of_sinks), torch.outer(x.square().sum(0), squares)))
-                for x, of_x in zip(exposed, spectra, strict=True)
-            )
-            z[place] = torch.minimum(z[place], _length(robust))
-        torch.maximum(score, z, out=score)
-        i, j = torch.nonzero(z > threshold).T
-        yield pd.DataFrame({
-            "source": sources[i.cpu().numpy()], "target": sinks.genes[j.cpu().numpy()],
-            "receiver": receiver, "scale": exposure.scale, "z": z[i, j].cpu().numpy(),
-        })  # fmt: skip
+def _local_curves_(exposure: Exposure, receiver: int, given: Given, terms: Sequence[Tensor]) -> list[Tensor]:
+    """Turn a receiver's mean, trend and perhaps bump into the line and the bend whose moments the screen gives."""
+    mean, trend, *bumps = (exposure.adjust_(term, receiver, given) for term in terms)
+    sizes = [len(stratum.group) for stratum in exposure.cells.strata_of(receiver)]
+    for y, x in [(mean, trend), *((curve, mean) for curve in bumps)]:
+        for own_y, own_x in zip(y.split(sizes), x.split(sizes), strict=True):
+            partial_out_(own_y, own_x)
+    return [mean, *bumps]
+
+
+def _allow_for_dependence_(
+    z: Tensor, exposure: Exposure, receiver: int, given: Given, sinks: Sinks, terms: Terms, threshold: float
+) -> None:
+    """Lower ``z`` to what errors that allow for spatial correlation give, in the rows and columns that pass."""
+    cells, (own, columns) = exposure.cells, passing(z, threshold)
+    if not len(own):
+        return
+    at, rows = cells.tensor(own), cells.rows_of(receiver)
+    chosen = [take_columns(terms.mean[rows], at), exposure.spread(take_columns(terms.pooled, at), rows)]
+    chosen += [take_columns(terms.bump[rows], at)] if given == Given.STATES else []
+    curves = [(x, spectrum(cells, x, receiver)) for x in _local_curves_(exposure, receiver, given, chosen)]
+    for run in map(cells.tensor, cells.blocks(columns, receiver)):
+        y = exposure.adjust_(take_columns(sinks.values[rows], run), receiver, given)
+        of_sinks, squares = spectrum(cells, y, receiver), sum_squares(y)
+        robust = (
+            z_of(x.T @ y, floored(cross_variance(of_x, of_sinks), torch.outer(sum_squares(x), squares)))
+            for x, of_x in curves
+        )
+        z[at[:, None], run] = torch.minimum(z[at[:, None], run], _length(robust))
 
 
 def _length(parts: Iterable[Tensor]) -> Tensor:

@@ -32,7 +32,7 @@ def from_types(cells: Cells, genes: ArrayLike, receiver: int) -> Tensor:
     The expected stray counts are ``rate C (depth mixture) profiles``, with each type's mean profile. One more count
     raises ``y = log1p(counts / depth)`` by ``log1p(exp(-y) / depth)``.
     """
-    at, rows = cells.tensor(genes), cells.rows_of(receiver)
+    at, rows = cells.positions(genes), cells.rows_of(receiver)
     stray = cells.contact(cells.mixture * cells.size, rows) @ (MAX_RATE * cells.profiles[:, at])
     if not cells.is_logged:
         return stray

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from .cells import POOLED
-from .moments import MIN_ERROR
+from causal_sc._geass.settings import POOLED
+from causal_sc._stats.testing import MIN_ERROR
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,7 +38,7 @@ def shares(cells: Cells, candidates: Candidates, table: pd.DataFrame) -> NDArray
 def _reliability(cells: Cells, receiver: int = POOLED) -> NDArray[np.float64]:
     """Give the mean of ``count / (count + 1)``, which rises from 0 to 1 as the share of signal in a count does."""
     if not cells.is_logged:
-        return np.ones(cells.residual.shape[1])
+        return np.ones(cells.n_genes)
     unfilled = [(torch.bincount(s.group).to(s.unfilled) @ s.unfilled, len(s.group)) for s in cells.strata_of(receiver)]
     sums, sizes = zip(*unfilled, strict=True)
     return (1 - torch.stack(sums).sum(0) / sum(sizes)).clamp_min(0).cpu().numpy().astype(float)

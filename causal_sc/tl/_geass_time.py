@@ -10,10 +10,10 @@ from scipy import sparse
 
 from causal_sc._dynamics.clock import read_clock
 from causal_sc._dynamics.fates import Fates, absorption
-from causal_sc._dynamics.fit import POOLED, Fit, fit
+from causal_sc._dynamics.fit import Fit, fit
 from causal_sc._dynamics.profiles import levels_and_responses, weighted_sums
 from causal_sc._dynamics.rates import Data
-from causal_sc._geass.settings import n_followed
+from causal_sc._geass.settings import POOLED, n_followed
 from causal_sc._inputs import cell_types
 from causal_sc._inputs.candidates import read_knowledge
 from causal_sc._inputs.fates import given_probabilities, terminal_cells

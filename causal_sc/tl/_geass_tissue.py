@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from causal_sc._geass.settings import n_followed
+from causal_sc._geass.settings import POOLED, n_followed
 from causal_sc._inputs.candidates import Knowledge, read_knowledge
 from causal_sc._results.tables import in_stored_form, storable
 from causal_sc._stats.regression import standardize
-from causal_sc._tissue.cells import POOLED
 from causal_sc._tissue.fit import Fit, fit
 from causal_sc._tissue.scan import KEYS
 
@@ -82,6 +81,7 @@ def run(
         record["target_sets"] = storable(sets[[*first, *sets.columns.intersection(["receptors"])]])
     selected = np.flatnonzero(genes["source"] | genes["sink"])
     selected = selected[np.argsort(-genes["score"].to_numpy()[selected], kind="stable")][: n_followed(cells.n)]
+    level = inputs.expression.matrix.subset(genes=selected).tensor(device)[cells.tensor(cells.index)]
     sinks = programmes.sinks[:, :confirmed].cpu().numpy()
     scores = np.full_like(sinks, np.nan)
     for number, receiver in enumerate(programmes.table["receiver"][:confirmed]):
@@ -89,7 +89,7 @@ def run(
     found = Findings(
         cells=cells.index, genes=genes, edges=edges[[*EDGE_COLUMNS, *edges.columns.intersection(["receptors"])]],
         score=score, followed=pairs, exposure=result.followed.exposure, response=result.followed.response,
-        selected=selected, level=standardize(cells.level(selected), 1e-9).cpu().numpy(),
+        selected=selected, level=standardize(level, 1e-9).cpu().numpy(),
         embedding=torch.cat([programmes.sinks, programmes.sources], 1).cpu().numpy(), programme_scores=scores,
         contact=cells.kernels[0].neighbours.tocoo(), trained=programmes.trained, record=record,
     )  # fmt: skip
