@@ -1,107 +1,33 @@
-"""The files of the command line: data and tables in; data, edges and a figure out, all or nothing."""
+"""The outputs of the command line: data, edges and a figure, written all or not at all."""
 
 from __future__ import annotations
 
-import csv
 import os
 import re
 import tempfile
-import warnings
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-import anndata as ad
-import pandas as pd
+import h5py
 
-from causal_sc import get, pl
+from causal_sc import _streams, _tables, get, pl
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Mapping, Sequence
+    from collections.abc import Iterable, Iterator, Mapping
+
+    from anndata import AnnData
 
 SUFFIXES = {
     "output": (".h5ad", ".zarr"),
     "edges": (".csv", ".tsv"),
+    "table": (".csv", ".tsv"),
     "figure": (".png", ".pdf", ".svg"),
     "graphml": (".graphml",),
 }
 ADATA_PARTS = {"X", "layers", "obs", "obsm", "obsp", "raw", "uns", "var", "varm", "varp"}
 BOOKKEEPING = {".zarray", ".zattrs", ".zgroup", ".zmetadata", "zarr.json", ".DS_Store"}
 CHUNK = re.compile(r"c|(c\.)?\d+(\.\d+)*")
-
-
-def read_adata(path: Path) -> ad.AnnData:
-    """Read an h5ad file or a zarr store into memory."""
-    if not path.exists():
-        raise FileNotFoundError(f"{path} does not exist.")
-    _require_one_table(path)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ad.read_zarr(path) if path.is_dir() else ad.read_h5ad(path)
-    except (OSError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} cannot be read as an AnnData h5ad file or zarr store: {error}") from error
-
-
-def _require_one_table(path: Path) -> None:
-    """Say which part of a SpatialData or MuData store to pass."""
-    for folder, kind in {"tables": "SpatialData", "mod": "MuData"}.items():
-        if (path / folder).is_dir():
-            parts = sorted(str(part) for part in (path / folder).iterdir() if part.is_dir())
-            raise ValueError(f"{path} is a {kind} store. Pass the table with the genes: {' or '.join(parts)}.")
-    if path.suffix == ".h5mu":
-        raise ValueError(
-            f"{path} is a MuData file. Save the modality with the genes, as in "
-            f"mudata.read_h5ad({str(path)!r}, 'rna').write_h5ad('rna.h5ad'), and pass that."
-        )
-
-
-def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> pd.DataFrame:
-    """Read the named columns of a CSV or TSV file as text.
-
-    The header is the first line that names them, which settles the separator and skips any title.
-    """
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-    start, separator, header = _find_header(path, lines, required)
-    wanted = [name for name in [*required, *optional] if name in header]
-    if (absent := set(optional) - set(header)) and (unknown := [name for name in header if name not in ["", *wanted]]):
-        raise ValueError(f"{path} has the columns {unknown} but not {sorted(absent)}. Rename or remove them.")
-    rows = []
-    for number, cells in enumerate(
-        csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True), start + 2
-    ):
-        if any(map(str.strip, cells[len(header) :])):
-            raise ValueError(
-                f"{path}, line {number}: more cells than the header has. Quote a cell that holds {separator!r}."
-            )
-        row = dict(zip(header, map(str.strip, cells), strict=False))
-        if any(row.values()) and _names(cells) != header:
-            rows.append([row.get(name, "") for name in wanted])
-    return pd.DataFrame(rows, columns=wanted)
-
-
-def read_targets(path: Path) -> dict[str, list[str]]:
-    """Read a table of labels and their target genes, one gene a row or several joined by ``+``."""
-    rows = read_table(path, ["label", "target"])
-    if rows.empty or (rows["label"] == "").any():
-        raise ValueError(f"{path} needs at least one row, and a label in every row.")
-    same_label = rows.groupby(rows["label"].str.normalize("NFC").str.casefold())
-    return {group["label"].iloc[0]: group["target"].tolist() for _, group in same_label}
-
-
-def _names(cells: list[str]) -> list[str]:
-    return [cell.strip().casefold() for cell in cells]
-
-
-def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
-    for start, line in enumerate(lines):
-        for separator in ",\t;":
-            header = _names(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
-            if set(required) <= set(header):
-                return start, separator, header
-    raise ValueError(f"{path} needs a header line that names {' and '.join(map(repr, required))}.")
 
 
 def check_outputs(outputs: Mapping[str, Path], tables: Iterable[Path]) -> None:
@@ -128,8 +54,6 @@ def _is_adata(names: Iterable[str]) -> bool:
 
 
 def _is_adata_file(path: Path) -> bool:
-    import h5py
-
     if not h5py.is_hdf5(path):
         return False
     with h5py.File(path, "r") as file:
@@ -175,14 +99,13 @@ def _replace(draft: Path, path: Path) -> None:
             earlier.rename(path)
 
 
-def write_result(adata: ad.AnnData, key: str, paths: Mapping[str, Path]) -> None:
-    """Write the data and, where ``paths`` names them, the edges, graph and figure of the result ``key``."""
+def write_result(adata: AnnData, key: str, paths: Mapping[str, Path], store: Any = None) -> None:
+    """Write the data and, where ``paths`` names them, the edges, graph and figure of the result ``key``.
+
+    ``store`` is the file from which ``adata`` was opened, if it was.
+    """
     if "edges" in paths:
-        table = get.edges(adata, key)
-        for name in table.columns.intersection(["source", "target", "alternatives"]):
-            # A spreadsheet would run a name that starts like a formula.
-            table[name] = table[name].astype(str).str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
-        table.to_csv(paths["edges"], sep="\t" if paths["edges"].suffix == ".tsv" else ",", index=False)
+        _tables.write_table(get.edges(adata, key), paths["edges"])
     if "graphml" in paths:
         import networkx as nx
 
@@ -193,5 +116,4 @@ def write_result(adata: ad.AnnData, key: str, paths: Mapping[str, Path]) -> None
         figure = getattr(pl, adata.uns[key]["method"])(adata, key=key, show=False).figure
         figure.savefig(paths["figure"], dpi=200, bbox_inches="tight")
         plt.close(figure)
-    with warnings.catch_warnings(action="ignore"), ad.settings.override(allow_write_nullable_strings=True):
-        (adata.write_zarr if paths["output"].suffix == ".zarr" else adata.write_h5ad)(paths["output"])
+    _streams.write(adata, paths["output"], store)

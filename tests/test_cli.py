@@ -1,7 +1,10 @@
+import inspect
+import io
 import re
 import signal
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import anndata as ad
@@ -9,9 +12,10 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import causal_sc as csc
-from causal_sc import _files
+from causal_sc import _files, _streams, _tables, cli
 from causal_sc.cli import main
 
 NODAGS = ["nodags", "screen.h5ad", "--perturbation-key", "perturbation"]
@@ -140,7 +144,7 @@ def test_a_store_that_cannot_be_replaced_is_put_back(plain_screen):
 )
 def test_a_table_as_spreadsheets_save_it(text):
     Path("table.csv").write_bytes(text.encode())
-    assert _files.read_targets(Path("table.csv")) == {"drug, high": ["NA", "007"], "heat": [""]}
+    assert _tables.read_targets(Path("table.csv")) == {"drug, high": ["NA", "007"], "heat": [""]}
 
 
 @pytest.mark.parametrize(
@@ -148,13 +152,15 @@ def test_a_table_as_spreadsheets_save_it(text):
     [
         (b"source,target\nA,B,C", "line 2: more cells"),
         (b"source,gene\nA,B", r"\['gene'\] but not \['target'\]"),
+        (b"source,target,weight\nA,B,1\nA,C,high", "line 3: weight is 'high'"),
+        (b"source,target,Target\nA,B,C", "more than one column 'target'"),
         ("source\nA".encode("utf-16"), "not UTF-8"),
     ],
 )
 def test_an_ambiguous_table_is_refused(content, message):
     Path("table.csv").write_bytes(content)
     with pytest.raises(ValueError, match=message):
-        _files.read_table(Path("table.csv"), ["source"], ["target"])
+        _tables.read_prior(Path("table.csv"), for_geass=True)
 
 
 def test_the_demo_finds_the_truth_and_writes_its_files(capsys):
@@ -201,3 +207,66 @@ def test_geass_takes_regulators_and_fates():
     assert set(zip(drivers["gene"], drivers["fate"], strict=True)) == {
         (gene, fate) for gene in adata.var_names[:5] for fate in ("late A", "late B")
     }
+
+
+def test_every_argument_and_table_is_offered():
+    (commands,) = cli._parser()._subparsers._group_actions
+    offered = {name: {action.dest for action in parser._actions} for name, parser in commands.choices.items()}
+    assert set(cli.TABLES) == set(csc.get.__all__) - {"graph"}
+    functions = [
+        ("geass", csc.tl.geass),
+        ("nodags", csc.tl.nodags),
+        *(("get", getattr(csc.get, t)) for t in cli.TABLES),
+    ]
+    for command, function in functions:
+        assert set(inspect.signature(function).parameters) - offered[command] <= {"adata", "copy"}, function
+
+
+def test_geass_takes_several_priors_and_its_tables_can_be_written(plain_tissue, capsys):
+    adata, genes = plain_tissue.copy(), plain_tissue.var_names
+    adata.write_h5ad("in.h5ad")
+    sets = pd.DataFrame({"source": genes[0], "target": genes[3:7], "weight": [0.5, -1.5, 1, 2], "note": "x"})
+    ligands = pd.DataFrame({"ligand": genes[:2], "receptor": genes[8:10]})
+    sets.to_csv("sets.csv", sep=";", decimal=",")
+    ligands.to_csv("ligands.tsv", sep="\t")
+    options = "--prior sets.csv --prior ligands.tsv --stages moments --cell-type-key cell_type --sample-key sample"
+    assert main(["geass", "in.h5ad", "-o", "out.zarr", *options.split()]) == 0
+    csc.tl.geass(adata, prior=[sets, ligands], stages="moments", cell_type_key="cell_type", sample_key="sample")
+    assert main(["get", "target-sets", "out.zarr", "-o", "found.tsv"]) == 0
+    found, expected = pd.read_csv("found.tsv", sep="\t"), csc.get.target_sets(adata)
+    assert found["receptors"].tolist() == expected["receptors"].tolist() != []
+    np.testing.assert_allclose(found["weight"], expected["weight"], rtol=1e-6)
+
+    capsys.readouterr()
+    assert main(["get", "strength", "out.zarr", "--source", genes[0], "--target", genes[3]]) == 0
+    strength = pd.read_csv(io.StringIO(capsys.readouterr().out), index_col="cell")["strength"]
+    np.testing.assert_allclose(strength, csc.get.strength(adata, genes[0], genes[3]), rtol=1e-6)
+    for arguments, message in [("response", "needs --source and --target"), ("edges --fate A", "takes no --fate")]:
+        assert main(["get", *arguments.split(), "out.zarr"]) == 1
+        assert message in capsys.readouterr().err
+
+
+def test_an_embedding_is_read_with_its_genes_as_the_index():
+    Path("table.csv").write_text("Gene;pc 1;pc 2\nA;0,5;\N{MINUS SIGN}1\nNA;2;1e-1\n", "utf-8")
+    assert _tables.read_annotations(Path("table.csv")).T.to_dict("list") == {"A": [0.5, -1], "NA": [2, 0.1]}
+
+
+@pytest.mark.parametrize("suffixes", ["h5ad h5ad", "h5ad zarr", "zarr h5ad", "zarr zarr"])
+def test_matrices_reach_the_output_without_being_held(suffixes, monkeypatch):
+    monkeypatch.setattr(_streams, "COPY_VALUES", 2**13)
+    x = np.random.default_rng(0).poisson(3, (2000, 1000)).astype(np.float32)
+    adata = ad.AnnData(sparse.csr_matrix(x), layers={"dense": x})
+    adata.raw = ad.AnnData(sparse.csc_matrix(x[:, :3]), var=pd.DataFrame({"symbol": list("abc")}, list("ABC")))
+    source, output = (Path(f"{name}.{suffix}") for name, suffix in zip(("in", "out"), suffixes.split(), strict=True))
+    _streams.write(adata, source)
+    tracemalloc.start()
+    with _streams.opened(source) as (backed, store):
+        backed.obs["new"] = 1
+        _streams.write(backed, output, store)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes
+    read = (ad.read_zarr if output.is_dir() else ad.read_h5ad)(output)
+    for found, expected in [(read.X.toarray(), x), (read.layers["dense"], x), (read.raw.X.toarray(), x[:, :3])]:
+        np.testing.assert_array_equal(found, expected)
+    assert (read.raw.var["symbol"].tolist(), read.obs["new"].sum()) == (list("abc"), 2000)

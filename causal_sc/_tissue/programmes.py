@@ -24,7 +24,7 @@ from causal_sc._stats.testing import chi_sf, fdr_bh
 
 from . import spillover
 from .associations import associate
-from .cells import MIN_RECEIVERS
+from .cells import BLOCK_VALUES, MIN_RECEIVERS
 from .exposure import Given
 from .moments import ROUNDING, z_of
 from .pairs import Pairs, evaluate
@@ -86,7 +86,14 @@ class Programmes:
         cells = exposures[0].cells
         if self.trained is None or self.table.empty:
             return replace(self, sinks=cells.size.new_zeros((cells.n, 0)), sources=cells.size.new_zeros((cells.n, 0)))
-        f, g = self.trained.embed([cells.columns(genes) * scale for genes, scale in self.inputs])
+        step = BLOCK_VALUES // (4 * self.trained.network.gates.mu[0].numel())
+        parts = [
+            self.trained.embed(
+                [cells.columns(genes, slice(first, first + step)) * scale for genes, scale in self.inputs]
+            )
+            for first in range(0, cells.n, step)
+        ]
+        f, g = map(torch.cat, zip(*parts, strict=True))
         scores = [
             torch.cat(
                 _standardized(
@@ -135,8 +142,8 @@ def find_programmes(
         seeds += distinct((seed for context in contexts for seed in _seeds(context, candidates, pooled)), count)
     if not seeds:
         return Programmes.none(cells)
-    scales = tuple((seed.genes, _per_sd(cells, seed)) for seed in seeds)
-    inputs = [cells.columns(genes) * scale for genes, scale in scales]
+    scales = [_per_sd(cells, seed) for seed in seeds]
+    inputs = [cells.columns(seed.genes) * scale for seed, scale in zip(seeds, scales, strict=True)]
     problems = [_problem(seed, x, candidates) for seed, x in zip(seeds, inputs, strict=True)]
     trained = train(problems, stream, discount=cells.discount, penalty=penalty)
     f, g = trained.embed(inputs)
@@ -159,7 +166,9 @@ def find_programmes(
         [members[at].assign(programme=number) for number, at in enumerate(table.index)], ignore_index=True
     )
     g, f = torch.stack([scores[at] for at in table.index], 2).unbind(1)
-    return Programmes(table.reset_index(drop=True), genes, f, g, gate, trained, scales)
+    # A gene behind a shut gate has no weight, and need not be read again: any other can take its place.
+    read = (np.where(kept.any(0)[: len(s.genes)], s.genes, s.genes[0]) for s, kept in zip(seeds, sides, strict=True))
+    return Programmes(table.reset_index(drop=True), genes, f, g, gate, trained, tuple(zip(read, scales, strict=True)))
 
 
 def _training_rows(context: Context) -> Tensor:
