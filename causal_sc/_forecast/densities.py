@@ -41,8 +41,8 @@ def held_out_densities(test: Screen, result: Fit, guesses: list[NDArray]) -> dic
         first = order[np.arange(len(order)) - np.searchsorted(test.group[order], test.group[order]) < MAX_CELLS]
         sample = test.subset(np.sort(first))
         sample = replace(sample, matrix=sample.matrix.subset(genes=core), centre=test.centre[core])
-        states = adjusted(sample, observed.moments.slopes[:, core], sample.matrix.dense(), slice(None)) / scale
-        states -= observed.shifts.origin[core]
+        states = adjusted(sample, observed.moments.slopes[:, core], sample.matrix.tensor(observed.device), slice(None))
+        states = states.cpu().numpy() / scale - observed.shifts.origin[core]
         for group, hit in enumerate(test.hits[:, core].toarray()):
             x = states[sample.group == group]
             scores = [_gaussian(x - guess[group, core], hit, precision, volume) for guess in guesses]

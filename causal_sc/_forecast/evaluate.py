@@ -109,8 +109,8 @@ def _correlations(one: NDArray, other: NDArray, used: NDArray) -> NDArray:
 def _mean_shifts(test: Screen, result: Fit) -> NDArray:
     slopes, shifts, weights = result.observed.moments.slopes, result.observed.shifts, test.weights
 
-    def sums(block: NDArray, rows: slice) -> tuple[GroupSums]:
+    def sums(block: torch.Tensor, rows: slice) -> tuple[GroupSums]:
         return (GroupSums(adjusted(test, slopes, block, rows), test.group[rows], test.n_groups, weights[rows]),)
 
-    means = test.matrix.total(sums)[0].dense() / np.bincount(test.group, weights)[:, None]
+    means = test.matrix.total(sums, result.observed.device)[0].dense() / np.bincount(test.group, weights)[:, None]
     return (means - shifts.origin * shifts.scale).astype(np.float32)

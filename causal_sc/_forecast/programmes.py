@@ -68,11 +68,12 @@ def denoised(shifts: NDArray, worth: NDArray, noise: NDArray) -> NDArray:
     mean = found.mean * np.maximum(1 - np.mean(noise / worth.sum()) / max(np.square(found.mean).mean(), 1e-12), 0)
     shared = mean + found.scores.astype(np.float32) @ found.loadings
     rest = shifts - shared
-    z = np.abs(rest) * np.sqrt(worth[:, None] / noise).astype(np.float32)
-    grid = np.arange(0, 20, 0.1)
-    counts = np.bincount(np.minimum(10 * z + 0.5, len(grid) - 1).astype(np.int32).ravel(), minlength=len(grid))
+    grid = np.arange(0, 20, 0.02)
+    z = np.abs(rest) * (np.sqrt(worth) / grid[1]).astype(np.float32)[:, None] / np.sqrt(noise).astype(np.float32)
+    z = np.minimum(z + 0.5, len(grid) - 1).astype(np.int16)  # the nearest point of the grid
+    counts = np.bincount(z.ravel(), minlength=len(grid))
     mixture = _posterior(-(grid[:, None] ** 2 / (1 + _EFFECTS) + np.log1p(_EFFECTS)) / 2, counts, 10 * _EM_STEPS)
-    return shared + rest * np.interp(z, grid, mixture @ (_EFFECTS / (1 + _EFFECTS))).astype(np.float32)
+    return shared + rest * (mixture @ (_EFFECTS / (1 + _EFFECTS))).astype(np.float32)[z]
 
 
 def _leading_axes(white: NDArray, margin: float) -> tuple[NDArray, NDArray]:

@@ -80,11 +80,12 @@ def _sample(screen: Screen, moments: Moments, shifts: Shifts, genes: NDArray, de
     first = np.argsort(keys, kind="stable")[:MAX_CELLS]
     sample, order = screen.subset(np.sort(first)), np.argsort(np.argsort(first))
     sample = replace(sample, matrix=sample.matrix.subset(genes=genes), centre=screen.centre[genes])
-    x = adjusted(sample, moments.slopes[:, genes], sample.matrix.dense(), slice(None))
-    state, group = (x / shifts.scale[genes] - shifts.origin[genes])[order], sample.group[order]
-    free = ~screen.hits[:, genes][group].toarray()
-    parts = [torch.as_tensor(part, dtype=torch.float32, device=device) for part in (state, free)]
-    return Cells(parts[0], parts[1], torch.as_tensor(group, device=device))
+    x = adjusted(sample, moments.slopes[:, genes], sample.matrix.tensor(device), slice(None))
+    state = (x / x.new_tensor(shifts.scale[genes]) - x.new_tensor(shifts.origin[genes]))[
+        torch.as_tensor(order, device=device)
+    ]
+    group = sample.group[order]
+    return Cells(state, x.new_tensor(~screen.hits[:, genes][group].toarray()), torch.as_tensor(group, device=device))
 
 
 def revise(found: Findings, neural: Neural, screen: Screen, allowed: NDArray) -> Findings:

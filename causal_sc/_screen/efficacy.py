@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 from scipy import special
+from torch import Tensor
 
 from causal_sc._stats.testing import chi_sf, fdr_bh
 
@@ -73,7 +75,7 @@ def _cut_pvalues(screen: Screen, moments: Moments, products: Products) -> NDArra
 
 
 def responses(
-    screen: Screen, moments: Moments, shifts: Shifts, precision: NDArray, worked: NDArray
+    screen: Screen, moments: Moments, shifts: Shifts, precision: Tensor, worked: NDArray
 ) -> tuple[NDArray, NDArray]:
     """Give each cell's probability of having responded, and each group's share that escaped; NaN if it failed.
 
@@ -83,20 +85,20 @@ def responses(
     group, n_groups = screen.group, screen.n_groups
     effects = shifts.estimate * (np.abs(shifts.z) > OUTLIER) * worked[:, None]
     axes, worked = effects.copy(), effects.any(1)
-    axes[:, screen.core] = effects[:, screen.core] @ precision
+    axes[:, screen.core] = (precision.new_tensor(effects[:, screen.core]) @ precision).cpu().numpy()
     strength = np.sqrt(np.maximum((axes * effects).sum(1), 1e-12))
     axes /= strength[:, None]
-    origin, axes = axes @ shifts.origin, axes / shifts.scale
+    origin, axes = axes @ shifts.origin, precision.new_tensor(axes / shifts.scale)
 
-    def project(block: NDArray, rows: slice) -> tuple[NDArray]:
-        values = np.zeros(len(group), np.float32)
-        values[rows] = np.einsum("cg,cg->c", adjusted(screen, moments.slopes, block, rows), axes[group[rows]])
-        return (values,)
+    def project(block: Tensor, rows: slice) -> Tensor:
+        own = axes.index_select(0, torch.as_tensor(group[rows], device=axes.device))
+        return adjusted(screen, moments.slopes, block, rows).mul_(own).sum(1)
 
     tested, probability = worked[group], np.full(len(group), np.nan, np.float32)
     if not tested.any():
         return probability, np.full(n_groups, np.nan)
-    values, owner = (screen.matrix.total(project)[0] - origin[group])[tested], group[tested]
+    values = torch.cat(list(screen.matrix.scan(project, axes.device))).cpu().numpy()
+    values, owner = (values - origin[group])[tested], group[tested]
     sizes = np.bincount(owner, minlength=n_groups)
     escape, level, variance, responded = np.full(n_groups, 0.2), strength / 0.8, np.ones(n_groups), values
     for _ in range(_EM_STEPS):

@@ -81,7 +81,7 @@ def observe(screen: Screen, settings: Settings, device: torch.device) -> Observe
         scatter = precise(torch.zeros((), device=device)).new_tensor(moments.scatter)
         untargeted = torch.as_tensor(screen.hits.sum(0)[screen.core] == 0, device=device)
         cells = Covariation(scatter, moments.freedom, 0 if settings.hard else settings.n_factors, untargeted)
-        products = target_products(screen, moments) if settings.hard else None
+        products = target_products(screen, moments, device) if settings.hard else None
     precision = cells.precision.cpu().numpy() if cells else None
     efficacy = assess(screen, moments, shifts.beyond_sampling(), precision, products)
     return Observed(screen, moments, shifts, cells, products, efficacy, device)

@@ -8,11 +8,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 from scipy import sparse
+from torch import Tensor
+
+from causal_sc._runtime import precise
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from .design import Screen
+
+_PANEL = 256  # genes whose products are taken at once
 
 
 @dataclass(frozen=True)
@@ -62,38 +67,47 @@ class Products:
 class GroupSums:
     """Weighted sums of rows by group. A block holds few of the groups, so only a running total stores them all."""
 
-    def __init__(
-        self, x: NDArray, group: NDArray, n_groups: int, weights: NDArray, rows: NDArray | None = None
-    ) -> None:
-        self._present, code = np.unique(group, return_inverse=True)
-        rows = np.arange(len(x)) if rows is None else rows
-        member = sparse.csr_array((weights.astype(x.dtype), (code, rows)), (len(self._present), len(x)))
-        self._sums, self._n_groups = member @ x, n_groups
+    def __init__(self, x: Tensor, group: NDArray, n_groups: int, weights: NDArray | None = None) -> None:
+        present, code = (torch.as_tensor(part, device=x.device) for part in np.unique(group, return_inverse=True))
+        x = x if weights is None else x * x.new_tensor(weights[:, None])
+        self._present, self._n_groups = present, n_groups
+        self._sums = x.new_zeros(len(present), x.shape[1]).index_add_(0, code, x)
+
+    def _whole(self) -> Tensor:
+        if len(self._present) < self._n_groups:
+            whole = self._sums.new_zeros(self._n_groups, self._sums.shape[1])
+            self._sums = whole.index_copy_(0, self._present, self._sums)
+            self._present = torch.arange(self._n_groups, device=whole.device)
+        return self._sums
 
     def dense(self) -> NDArray:
         """Give groups by columns."""
-        if len(self._present) < self._n_groups:
-            sums = np.zeros((self._n_groups, self._sums.shape[1]), self._sums.dtype)
-            sums[self._present] = self._sums
-            self._present, self._sums = np.arange(self._n_groups), sums
-        return self._sums
+        return self._whole().cpu().numpy()
 
     def __add__(self, other: GroupSums) -> GroupSums:
-        self.dense()[other._present] += other._sums
+        self._whole().index_add_(0, other._present, other._sums)
         return self
 
 
-def product(left: NDArray, right: NDArray, device: torch.device) -> NDArray:
-    """Multiply two float32 matrices on ``device``."""
-    return (torch.as_tensor(left, device=device) @ torch.as_tensor(right, device=device)).cpu().numpy()
+def group_sums(x: NDArray, group: NDArray, n_groups: int, weights: NDArray) -> NDArray:
+    """Give the weighted sums of the rows of an array in memory, as groups by columns."""
+    return sparse.csr_array((weights.astype(x.dtype), (group, np.arange(len(x)))), (n_groups, len(x))) @ x
 
 
-def adjusted(screen: Screen, slopes: NDArray, block: NDArray, rows: slice) -> NDArray:
+def adjusted(screen: Screen, slopes: NDArray, block: Tensor, rows: slice) -> Tensor:
     """Overwrite a block of cells with ``x - centre - covariates @ slopes``."""
-    block -= screen.centre.astype(np.float32)
+    block -= block.new_tensor(screen.centre)
     if len(slopes):
-        block -= screen.covariates[rows] @ slopes
+        block.addmm_(block.new_tensor(screen.covariates[rows]), block.new_tensor(slopes), alpha=-1)
     return block
+
+
+def _upper_products(x: Tensor) -> Tensor:
+    """Give ``x' x`` on and above the diagonal, which takes little over half the work of the whole."""
+    products = x.new_zeros(x.shape[1], x.shape[1])
+    for start in range(0, x.shape[1], _PANEL):
+        products[start : start + _PANEL, start:] = x[:, start : start + _PANEL].T @ x[:, start:]
+    return precise(products)
 
 
 def gather_moments(screen: Screen, device: torch.device) -> Moments:
@@ -107,14 +121,14 @@ def gather_moments(screen: Screen, device: torch.device) -> Moments:
     }
     codes = [(group, screen.n_groups), *((code.ravel(), len(pairs)) for pairs, code in splits.values())]
 
-    def sums(block: NDArray, rows: slice) -> tuple:
-        x = adjusted(screen, slopes, block, rows)
-        inner = x if len(core) == x.shape[1] else x[:, core]
-        firsts = [GroupSums(x, code[rows], count, weights[rows]) for code, count in codes]
-        scatter = product(inner.T, inner, device).astype(float)
-        return scatter, GroupSums(np.square(x, out=x), group[rows], screen.n_groups, weights[rows]), *firsts
+    def sums(block: Tensor, rows: slice) -> tuple:
+        x, weight = adjusted(screen, slopes, block, rows), None if screen.n_cells is None else weights[rows]
+        inner = x if len(core) == x.shape[1] else x.index_select(1, torch.as_tensor(core, device=device))
+        firsts = [GroupSums(x, code[rows], count, weight) for code, count in codes]
+        return _upper_products(inner), GroupSums(x.square_(), group[rows], screen.n_groups, weight), *firsts
 
-    scatter, squares, *totals = screen.matrix.total(sums)
+    upper, squares, *totals = screen.matrix.total(sums, device)
+    scatter = (upper.triu() + upper.triu(1).T).cpu().numpy()
     sizes = [np.bincount(code, weights, count) for code, count in codes]
     means = [total.dense() for total in totals]
     for mean, size in zip(means, sizes, strict=True):
@@ -145,28 +159,31 @@ def _covariate_slopes(screen: Screen, device: torch.device) -> NDArray:
     if not covariates.shape[1]:
         return np.zeros((0, screen.n_genes), np.float32)
     sizes = np.bincount(group, weights, screen.n_groups)
-    means = GroupSums(covariates, group, screen.n_groups, weights / sizes[group]).dense()
+    means = group_sums(covariates, group, screen.n_groups, weights / sizes[group])
     between = (means - means[sizes > 0].mean(0))[group] / sizes[group, None]
     instrument = (weights[:, None] * (covariates - means[group] + between)).astype(np.float32)
     none = np.zeros(0)
 
-    def sums(block: NDArray, rows: slice) -> tuple[NDArray]:
-        return (product(instrument[rows].T, adjusted(screen, none, block, rows), device).astype(float),)
+    def sums(block: Tensor, rows: slice) -> tuple[Tensor]:
+        return (precise(block.new_tensor(instrument[rows].T) @ adjusted(screen, none, block, rows)),)
 
     gram = instrument.T.astype(float) @ covariates
-    return (np.linalg.pinv(gram, rcond=1e-6) @ screen.matrix.total(sums)[0]).astype(np.float32)
+    return (np.linalg.pinv(gram, rcond=1e-6) @ screen.matrix.total(sums, device)[0].cpu().numpy()).astype(np.float32)
 
 
-def target_products(screen: Screen, moments: Moments) -> Products:
+def target_products(screen: Screen, moments: Moments, device: torch.device) -> Products:
     """Take one more pass, for the covariances of the targets."""
     groups, targets = screen.hits[:, : screen.n_genes].nonzero()
     owner = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))), (screen.n_groups, len(groups)))
 
-    def sums(block: NDArray, rows: slice) -> tuple[GroupSums]:
-        x = adjusted(screen, moments.slopes, block, rows) - moments.means[screen.group[rows]]
+    def sums(block: Tensor, rows: slice) -> tuple[GroupSums]:
+        x = adjusted(screen, moments.slopes, block, rows) - block.new_tensor(moments.means[screen.group[rows]])
         cell, pair = owner[screen.group[rows]].nonzero()
-        return (GroupSums(x, pair, len(groups), x[cell, targets[pair]], cell),)
+        x = x[torch.as_tensor(cell, device=device)]
+        return (
+            GroupSums(x * x.gather(1, torch.as_tensor(targets[pair, None], device=device).long()), pair, len(groups)),
+        )
 
-    totals = screen.matrix.total(sums)[0].dense()
+    totals = screen.matrix.total(sums, device)[0].dense()
     n_cells = moments.rows[groups]
     return Products(groups, targets, n_cells, totals / np.maximum(n_cells[:, None] - 1, 1).astype(np.float32))

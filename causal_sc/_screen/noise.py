@@ -38,7 +38,7 @@ def drift(residual: Tensor, variance: Tensor, free: Tensor, expression: Tensor) 
     for genes in order.tensor_split(min(max(residual.numel() // _STRATUM, 1), _MAX_STRATA, len(order))):
         gap, noise, used = (part[:, genes[::stride]] for part in (residual, variance, free))
         noise, count = noise.where(used, torch.nan), used.sum()
-        excess = (gap.square() / noise).nanmedian() / NORMAL_MAD**2 - 1 - 2 * MEDIAN_ERROR / count.sqrt()
+        excess = (gap.square() / noise).nanmedian() / NORMAL_MAD**2 - 1 - 2 * MEDIAN_ERROR / count.to(gap).sqrt()
         found[genes] = (excess.clamp(min=0) * noise.nanmedian()).where(count >= _TOO_FEW, 0)
     return found
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from causal_sc._runtime import precise
+from causal_sc._runtime import batch_values, precise
 
 from .model import MAX_GAIN
 from .search import select
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 MAX_CANDIDATES, SPARE_CANDIDATES = 64, 8
-_BLOCK = 2**22  # values in a matrix of experiments or sources by the nodes that are fitted together
-_CACHED = {"cpu": 2**17}  # values of their candidates that are gathered at once; an accelerator takes a block's worth
 
 
 @dataclass(frozen=True)
@@ -70,7 +68,7 @@ def regress(x: Regressors, y: Responses) -> Regressions:
     """Fit the nodes in blocks."""
     count, looped = torch.stack([y.start.sum(0).max(), y.activity.any().long()]).tolist()
     size = min(count + SPARE_CANDIDATES, MAX_CANDIDATES, len(y.start))
-    step = max(_BLOCK // max(len(x.level), len(y.start), size**2), 1)
+    step = max(8 * batch_values(y.shift.device) // max(len(x.level), len(y.start), size**2), 1)
     blocks = zip(*(getattr(y, field.name).split(step, -1) for field in fields(y)), strict=True)
     columns = (x.activity * x.slab).T.contiguous()
     passive = x.passive.T.contiguous().to(columns) if looped else None
@@ -108,7 +106,7 @@ class _Block:
         Among the edges ``where``, the part of an activity that is the node's own shift coming back is taken out.
         """
         reach = self.x.slab * (self.y.reach.T.gather(1, pool) * where.T.gather(1, pool))[:, :, None]
-        step = max(_CACHED.get(pool.device.type, 16 * _BLOCK) // (pool.shape[1] * len(self.x.level)), 1)
+        step = max(batch_values(pool.device) // 2 // (pool.shape[1] * len(self.x.level)), 1)
         for start in range(0, len(pool), step):
             at = slice(start, start + step)
             picked = embedding(pool[at], self.columns)

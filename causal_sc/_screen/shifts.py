@@ -12,7 +12,7 @@ from scipy import special
 
 from causal_sc._stats.testing import fdr_bh
 
-from .moments import GroupSums
+from .moments import group_sums
 from .noise import BIWEIGHT, OUTLIER, clipped_mean, drift, widening
 from .samples import sample_noise
 
@@ -144,8 +144,8 @@ def _between_replicates(parts: Means, scale: NDArray, cell_variance: NDArray) ->
     n_groups = len(cell_variance)
     total = np.maximum(np.bincount(parts.group, parts.sizes, n_groups), _TINY)
     values = parts.values / scale
-    mean = GroupSums(values, parts.group, n_groups, parts.sizes / total[parts.group]).dense()
-    cochran = GroupSums((values - mean[parts.group]) ** 2, parts.group, n_groups, parts.sizes).dense() / cell_variance
+    mean = group_sums(values, parts.group, n_groups, parts.sizes / total[parts.group])
+    cochran = group_sums((values - mean[parts.group]) ** 2, parts.group, n_groups, parts.sizes) / cell_variance
     freedom = np.maximum(np.bincount(parts.group, minlength=n_groups) - 1, 0).astype(np.float32)[:, None]
     usual = np.minimum(cochran, OUTLIER**2 * freedom).sum() / max(freedom.sum() * len(scale), 1)
     return np.maximum((PRIOR_FREEDOM * usual + cochran) / (PRIOR_FREEDOM + freedom), 1)

@@ -39,9 +39,8 @@ def slots_of(fit: Fit, reading: Reading, shape: tuple[int, int], entries: dict[s
     response, escaped = np.full(n_obs, np.nan, np.float32), np.full(observed.screen.n_groups, np.nan)
     if observed.cells and not fit.model.hard:
         response[reading.cells], escaped = responses(
-            observed.screen, observed.moments, observed.shifts, observed.cells.precision.cpu().numpy(),
-            observed.efficacy.worked,
-        )  # fmt: skip
+            observed.screen, observed.moments, observed.shifts, observed.cells.precision, observed.efficacy.worked
+        )
     result = {
         **header("nodags"),
         **entries,
