@@ -1,0 +1,1 @@
+"""Time and peak memory at atlas scale, on simulated inputs."""
