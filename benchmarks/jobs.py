@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,3 +44,7 @@ def stopwatch() -> Iterator[Row]:
     wall, cpu = time.perf_counter(), time.process_time()
     yield row
     row.update(seconds=time.perf_counter() - wall, cpu_seconds=time.process_time() - cpu)
+
+
+def total(rows: Sequence[Row]) -> Row:
+    return {name: sum(row[name] for row in rows) for name in rows[0]}

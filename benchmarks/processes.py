@@ -7,7 +7,9 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from importlib import import_module
 from multiprocessing import get_context
+from pkgutil import walk_packages
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
 
@@ -28,8 +30,9 @@ def pool(*, workers: int = 1, threads: int = 1) -> Iterator[ProcessPoolExecutor]
 
 def _start() -> None:
     """Import what a fit would otherwise import on the clock, and silence its summary."""
-    import torch  # noqa: F401
+    import causal_sc
 
-    import causal_sc  # noqa: F401
-
+    for module in walk_packages(causal_sc.__path__, "causal_sc."):
+        if not module.name.endswith("__main__"):
+            import_module(module.name)
     logging.getLogger("causal_sc").setLevel("ERROR")

@@ -1,106 +1,100 @@
-"""Do programmes recur, and do they predict better than canonical correlation? ``python -m benchmarks.programmes FILE``.
+"""Do programmes predict a section that was left out better than canonical correlation does, and do they recur?
 
-The file has counts, ``obsm["spatial"]``, ``obs["cell_type"]`` and several sections in ``obs["slide"]``. Each section
-is left out in turn. Both methods are scored there as linear sums of their genes, by the correlation between the sinks
-in a receiver and the sources in its 7th to 40th nearest cells.
+Both methods are scored as linear sums of their genes, by the correlation between the sinks in a receiver and the
+sources in its 7th to 40th nearest cells.
 """
 
 from __future__ import annotations
 
-import argparse
-import logging
+from collections.abc import Iterator
 
-import anndata as ad
 import numpy as np
 import pandas as pd
-from scipy import linalg, sparse, stats
-from scipy.spatial import KDTree
+from anndata import AnnData
+from numpy.typing import NDArray
+from scipy import linalg, stats
 
 import causal_sc as csc
 
+from .data import read
+from .jobs import Row, Settings, stopwatch
+from .networks.slides import FILES
+from .tissue import OPTIONS, groups, mean_over, neighbours, residual_levels, residuals, with_graph
 
-def neighbours(adata, first, last):
-    xy = np.column_stack([adata.obsm["spatial"], 1e9 * pd.factorize(adata.obs["slide"])[0]])
-    index = KDTree(xy).query(xy, last + 1)[1][:, first:]
-    starts = np.arange(0, index.size + 1, index.shape[1])
-    return sparse.csr_matrix((np.full(index.size, 1 / index.shape[1]), index.ravel(), starts), (adata.n_obs,) * 2)
-
-
-def sides(adata):
-    """Give each cell's exposure and its own levels, without slide, type and depth."""
-    x = adata.X.toarray()
-    depth = np.maximum(x.sum(1), 1)
-    x = np.log1p(x * np.median(depth) / depth[:, None])
-    for cells in adata.obs.groupby(["slide", "cell_type"], observed=True).indices.values():
-        design = np.vander(np.log(depth[cells]), 3)
-        x[cells] -= design @ np.linalg.lstsq(design, x[cells])[0]
-    x /= np.maximum(x.std(0), 1e-9)
-    return neighbours(adata, 7, 40) @ x, x
+Sums = tuple[NDArray, NDArray, NDArray, NDArray]  # the sources and their weights, then the sinks and theirs
 
 
-def beyond_types(adata, *tables):
-    """Remove from each table what the neighbours' types explain, within each type."""
-    types = pd.get_dummies(adata.obs["cell_type"]).to_numpy(float)
-    design = np.column_stack([neighbours(adata, 1, k) @ types for k in (6, 40)])
-    for cells in adata.obs.groupby("cell_type", observed=True).indices.values():
-        for x in tables:
-            x[cells] -= design[cells] @ np.linalg.lstsq(design[cells], x[cells])[0]
-    return tables
-
-
-def sparse_cca(x, y, n_sources, n_sinks, free):
-    """Choose genes by truncated power iteration from the leading singular pair, then fit ridge CCA on them."""
-    cross = np.corrcoef(x, y, rowvar=False)[: x.shape[1], x.shape[1] :]
-    cross = np.nan_to_num(cross) * np.outer(free, free) * (1 - np.eye(len(free)))
-    v, sinks = np.linalg.svd(cross)[2][0], []
-    for _ in range(20):
-        u = np.where(np.isin(np.arange(len(v)), sinks), 0, cross @ v)
-        sources = np.argsort(-np.abs(u))[:n_sources]
-        v = np.where(np.isin(np.arange(len(v)), sources), 0, u[sources] @ cross[sources])
-        sinks = np.argsort(-np.abs(v))[:n_sinks]
-        v = np.where(np.isin(np.arange(len(v)), sinks), v, 0) / np.linalg.norm(v)
-    a, b = x[:, sources], y[:, sinks]
-    white = [
-        linalg.inv(linalg.sqrtm(np.atleast_2d(np.cov(m.T)) + 0.01 * m.var() * np.eye(m.shape[1]))).real for m in (a, b)
+def left_out_sections(settings: Settings) -> Row:
+    """Leave out each section of the hypothalamus in turn, and also fit it alone."""
+    (adata,) = read(settings.data, FILES["hypothalamus"])
+    correlations: dict[bool, list[tuple[float, float]]] = {False: [], True: []}
+    alone = []
+    with stopwatch() as row:
+        for section in adata.obs["slide"].unique():
+            train, test = (with_graph(adata[(adata.obs["slide"] == section) == held].copy()) for held in (False, True))
+            for part in (train, test):
+                csc.tl.geass(part, **OPTIONS, device=settings.device)
+            for beyond_types, found in correlations.items():
+                found.extend(_correlations(train, test, beyond_types))
+            members = csc.get.programmes(test, genes=True)
+            alone += [(section, set(genes)) for _, genes in members.groupby("programme")["gene"]]
+    for beyond_types, found in correlations.items():
+        means = pd.DataFrame(found, columns=["programmes", "cca"], dtype=float).mean().dropna()
+        row |= means.add_suffix("_beyond_types" if beyond_types else "").to_dict()
+    shared = [
+        max((len(own & genes) for other, genes in alone if other != section), default=0) for section, own in alone
     ]
-    left, _, right = np.linalg.svd(white[0] @ a.T @ b @ white[1])
-    return sources, white[0] @ left[:, 0], sinks, white[1] @ right[0]
+    row |= {"confirmed": len(correlations[False]), "confirmed_alone": len(alone)}
+    return row | {"genes": sum(len(genes) for _, genes in alone), "recurring_genes": sum(shared)}
 
 
-def fitted(adata):
-    adata.obsp["spatial_connectivities"] = neighbours(adata, 1, 6).sign()
-    csc.tl.geass(adata, cell_type_key="cell_type", sample_key="slide")
-    return csc.get.programmes(adata), csc.get.programmes(adata, genes=True)
+def _correlations(train: AnnData, test: AnnData, beyond_types: bool) -> Iterator[tuple[float, float]]:
+    """Yield each programme's correlation in the test section, and that of canonical correlation with as many genes."""
+    members, free = csc.get.programmes(train, genes=True), np.ones(train.n_vars, bool)
+    sides = [_sides(part, beyond_types) for part in (train, test)]
+    for programme in csc.get.programmes(train).itertuples():
+        own = members[members["programme"] == programme.programme]
+        sources, sinks = (own[own["role"] == role] for role in ("source", "sink"))
+        at = train.var_names.get_indexer
+        ours = at(sources["gene"]), sources["weight"].to_numpy(), at(sinks["gene"]), sinks["weight"].to_numpy()
+        cells = [
+            (part.obs["cell_type"] == programme.receiver) | (programme.receiver == "all") for part in (train, test)
+        ]
+        theirs = sparse_cca(*(values[cells[0]] for values in sides[0]), len(sources), len(sinks), free)
+        free[np.r_[theirs[0], theirs[2]]] = False
+        x, y = (values[cells[1]] for values in sides[1])
+        first, second = (stats.pearsonr(x[:, i] @ a, y[:, j] @ b).statistic for i, a, j, b in (ours, theirs))
+        yield first, second
 
 
-def left_out(adata, section, adjust):
-    train, test = (adata[(adata.obs["slide"] == section) == held].copy() for held in (False, True))
-    (table, genes), learn, judge, free = fitted(train), sides(train), sides(test), np.ones(adata.n_vars)
-    if adjust:
-        learn, judge = beyond_types(train, *learn), beyond_types(test, *judge)
-    for row in table.itertuples():
-        own = [genes[(genes["programme"] == row.programme) & (genes["role"] == role)] for role in ("source", "sink")]
-        ours = [part for side in own for part in (adata.var_names.get_indexer(side["gene"]), side["weight"].to_numpy())]
-        cells = [(row.receiver == "all") | (part.obs["cell_type"] == row.receiver).to_numpy() for part in (train, test)]
-        theirs = sparse_cca(learn[0][cells[0]], learn[1][cells[0]], len(own[0]), len(own[1]), free)
-        free[np.r_[theirs[0], theirs[2]]] = 0
-        x, y = (values[cells[1]] for values in judge)
-        scores = [stats.pearsonr(x[:, i] @ a, y[:, j] @ b)[0] for i, a, j, b in (ours, theirs)]
-        yield section, row.programme, row.receiver, len(own[0]) + len(own[1]), *scores
+def _sides(adata: AnnData, beyond_types: bool) -> tuple[NDArray, NDArray]:
+    """Give each cell's exposure and its own levels, if asked without what the neighbours' types explain."""
+    own = residual_levels(adata)
+    own /= np.maximum(own.std(0), 1e-9)
+    exposure = mean_over(neighbours(adata, 40, first=7)) @ own
+    if beyond_types:
+        types = pd.get_dummies(adata.obs["cell_type"]).to_numpy(float)
+        design = np.column_stack([mean_over(neighbours(adata, k)) @ types for k in (6, 40)])
+        for cells in groups(adata, "cell_type"):
+            exposure[cells], own[cells] = (residuals(x[cells], design[cells]) for x in (exposure, own))
+    return exposure, own
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file")
-    logging.getLogger("causal_sc").setLevel("WARNING")
-    data = ad.read_h5ad(parser.parse_args().file)
-    sections = data.obs["slide"].unique()
-    for adjust in (False, True):
-        found = [row for section in sections for row in left_out(data, section, adjust)]
-        print("Beyond the neighbours' types" if adjust else "Within each type")
-        print(pd.DataFrame(found, columns=["left out", "programme", "receiver", "genes", "GEASS", "CCA"]).round(2))
-    alone = {section: fitted(data[data.obs["slide"] == section].copy())[1] for section in sections}
-    sets = {(section, n): set(own["gene"]) for section, genes in alone.items() for n, own in genes.groupby("programme")}
-    for (section, number), genes in sets.items():
-        shared = max((len(genes & other) for key, other in sets.items() if key[0] != section), default=0)
-        print(f"{section} alone, programme {number}: {shared} of {len(genes)} genes are in one of another section")
+def sparse_cca(x: NDArray, y: NDArray, n_sources: int, n_sinks: int, free: NDArray) -> Sums:
+    """Choose among the free genes by truncated power iteration, then fit ridge canonical correlation on them."""
+    genes = np.arange(len(free))
+    x_scaled, y_scaled = ((v - v.mean(0)) / np.maximum(v.std(0), 1e-6) for v in (x, y))
+    cross = x_scaled.T @ y_scaled / len(x) * np.outer(free, free) * (genes[:, None] != genes)
+    v, sinks = np.linalg.svd(cross)[2][0], genes[:0]
+    for _ in range(20):
+        u = np.where(np.isin(genes, sinks), 0, cross @ v)
+        sources = np.argsort(-np.abs(u))[:n_sources]
+        v = np.where(np.isin(genes, sources), 0, u[sources] @ cross[sources])
+        sinks = np.argsort(-np.abs(v))[:n_sinks]
+        v = np.where(np.isin(genes, sinks), v, 0) / np.linalg.norm(v)
+    a, b = x[:, sources], y[:, sinks]
+    whiten_a, whiten_b = (
+        linalg.inv(linalg.sqrtm(np.atleast_2d(np.cov(m.T)) + 0.01 * m.var() * np.eye(m.shape[1]))).real for m in (a, b)
+    )
+    left, _, right = np.linalg.svd(whiten_a @ a.T @ b @ whiten_b)
+    return sources, whiten_a @ left[:, 0], sinks, whiten_b @ right[0]

@@ -1,0 +1,1 @@
+"""Problems whose network is known."""
