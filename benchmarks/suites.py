@@ -70,7 +70,10 @@ SUITES: dict[str, list[Job]] = {
         *_contest("Harissa", *_ON_RATES, GRNBOOST2),
     ],
     "slides": [
-        *(job for name in slides.FILES for job in _contest(f"{name} planted", slides.correlation)),
+        *_contest("hypothalamus planted", slides.correlation, MISTY),
+        *_contest("breast planted", slides.correlation),
+        *_contest("melanoma planted", slides.correlation),
+        *_contest("embryo planted", slides.correlation),
         *_contest("one section planted", slides.correlation, MISTY),
         *_contest("one section module", slides.correlation),
         *(job for name in slides.FILES for job in _contest(f"{name} leaking", slides.correlation)),

@@ -17,7 +17,8 @@ _HEADLINES = {
     "BEELINE": "regulators along pseudotime (BEELINE, simulated)",
     "SERGIO": "regulators from splicing (SERGIO, simulated)",
     "DREAM4 series": "regulators in short time series (DREAM4, simulated)",
-    "one section planted": "pairs planted in a real brain section (MERFISH)",
+    "hypothalamus planted": "pairs planted in real brain sections (MERFISH)",
+    "breast planted": "pairs planted in a real breast tumour (Xenium)",
     "BoolODE knock-outs": "knock-outs in single cells (BoolODE, simulated)",
     "DREAM4 knock-outs": "knock-outs in bulk (DREAM4, simulated)",
     "yeast deletions": "promoters bound by deleted factors (yeast, real)",
@@ -118,7 +119,7 @@ def _headlines(results: Results) -> Iterator[Line]:
             yield {
                 "task": task,
                 OURS: _number(own, "average_precision"),
-                "best other method": f"{row['average_precision']:.2f} ({job.method})",
+                "best other that was run": f"{row['average_precision']:.2f} ({job.method})",
                 "true edges called": _share(own, "found", "true"),
                 "false": _number(own, "false", 0),
             }

@@ -49,7 +49,7 @@ def draw_genes_near_t_cells(tumour: AnnData, ax: Axes) -> None:
     near = csc.get.associations(tumour).query("source == 'CD8T' and weight > 0").drop_duplicates("target").head(12)
     near = near.sort_values("weight")
     ax.barh(near["target"], near["weight"], 0.75, xerr=1.96 * near["se"], color=RED, error_kw={"lw": 0.8})
-    ax.set(xlabel="correlation with CD8 T cells nearby")
+    ax.set(xlabel="correlation with CD8 T cells nearby", ylabel="the 12 most significant genes")
     ax.spines[["top", "right"]].set_visible(False)
 
 
@@ -61,9 +61,9 @@ def draw(tumour: AnnData, pancreas: AnnData, screen: AnnData) -> plt.Figure:
     left, right = tissue.subplots(1, 2, width_ratios=[3, 2])
     draw_slide(tumour, left)
     draw_genes_near_t_cells(tumour, right)
-    time.suptitle("Time: which factors go with each fate in the pancreas?", fontweight="bold")
+    time.suptitle("Time: what goes with each fate in the pancreas?", fontweight="bold")
     csc.pl.geass_drivers(pancreas, n_genes=7, ax=time.subplots()).set_title("")
-    perturbed.suptitle("Screen: what acts on what under T cell attack?", fontweight="bold")
+    perturbed.suptitle("Screen: what acts on what in melanoma cells?", fontweight="bold")
     csc.pl.nodags(screen, ax=perturbed.subplots()).set_title("")
     return figure
 

@@ -1,7 +1,7 @@
 """Velorama's network over its 19 penalties, on scVelo's velocity graph.
 
 Its command asks Ray for a GPU and its velocity mode raises a NameError, so its functions are called directly. The
-learning rate is 0.01, as in later versions of its source: with the release's 0.0001, training barely starts.
+learning rate is 0.01, as in later versions of its source, where the release has 0.0001.
 """
 
 from __future__ import annotations

@@ -60,22 +60,32 @@ def test_baselines_rank_far_above_chance(problem, baseline, folder):
     assert "truth" not in one.adata.varp or not one.adata.varp["truth"].nnz
 
 
-def test_a_planted_module_is_found_by_our_fit(folder):
-    row = methods.ours(PROBLEMS["one section module"], {}, Settings(cache=folder, data=folder))
-    assert (row["true"], row["true_genes"]) == (36, 12)
-    assert row["average_precision"] > 2 * 36 / 30**2
+def test_our_fit_finds_planted_pairs(folder):
+    row = methods.ours(PROBLEMS["hypothalamus planted"], {}, Settings(cache=folder, data=folder))
+    assert (row["true"], row["true_genes"]) == (9, 18)
+    assert row["found"] > row["false"]
+    assert row["found_genes"] >= 2 * row["found"]
 
 
-def test_turning_unlinks_the_halves_and_keeps_each_half_as_it_was(folder):
-    (adata,) = read(folder, slides.FILES["hypothalamus"])
-    before = adata.X.toarray()
-    counts, moved, levels = slides._unlink_halves(adata, np.random.default_rng(0))
+def test_the_sinks_of_a_module_follow_its_sources(folder):
+    (one,) = PROBLEMS["one section module"](folder)
+    sources, sinks = (one.arrays["x"][:, one.truth.any(axis)].sum(1) for axis in (1, 0))
+    assert one.truth.sum() == 36
+    assert stats.pearsonr(mean_over(neighbours(one.adata, 6)) @ sources, sinks).statistic > 0.15
+
+
+def test_turning_unlinks_the_halves_and_keeps_the_texture_of_each():
+    rng = np.random.default_rng(0)
+    xy = rng.random((4000, 2))
+    before = rng.poisson(5 * np.exp(np.outer(np.sin(20 * xy[:, 0]), np.linspace(-1, 1, 20))))
+    adata = ad.AnnData(before.astype(float), obsm={"spatial": xy})
+    adata.obs["slide"] = adata.obs["cell_type"] = "only"
+    counts, moved, _ = slides._unlink_halves(adata, rng)
     np.testing.assert_array_equal(counts[:, ~moved], before[:, ~moved])
-    assert stats.pearsonr(counts[:, moved].sum(0), before[:, moved].sum(0)).statistic > 0.99
-    nearby = np.corrcoef(levels, mean_over(neighbours(adata, 6)) @ levels, rowvar=False)[:60, 60:]
-    np.fill_diagonal(nearby, np.nan)
-    within, across = (np.nanstd(nearby[np.ix_(moved, side)]) for side in (moved, ~moved))
-    assert across < 0.8 * within
+    first, second = (np.log1p(counts[:, half][:, [0, -1]]) @ [1, -1] for half in (moved, ~moved))
+    nearby = mean_over(neighbours(adata, 6)) @ first
+    assert stats.pearsonr(nearby, first).statistic > 0.5
+    assert abs(stats.pearsonr(nearby, second).statistic) < 0.1
 
 
 def test_leaking_moves_transcripts_and_loses_none(folder):
