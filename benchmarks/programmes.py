@@ -60,7 +60,8 @@ def _correlations(train: AnnData, test: AnnData, beyond_types: bool) -> Iterator
         cells = [
             (part.obs["cell_type"] == programme.receiver) | (programme.receiver == "all") for part in (train, test)
         ]
-        theirs = sparse_cca(*(values[cells[0]] for values in sides[0]), len(sources), len(sinks), free)
+        x, y = (values[cells[0]] for values in sides[0])
+        theirs = sparse_cca(x, y, len(sources), len(sinks), free)
         free[np.r_[theirs[0], theirs[2]]] = False
         x, y = (values[cells[1]] for values in sides[1])
         first, second = (stats.pearsonr(x[:, i] @ a, y[:, j] @ b).statistic for i, a, j, b in (ours, theirs))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from itertools import product
+from typing import Any, Literal
 
 import causal_sc as csc
 
 from .data import read
 from .jobs import Row, Settings, stopwatch
 
-SCREENS = {
+SCREENS: dict[str, tuple[str, dict[str, Any]]] = {
     "Frangieh": ("frangieh61_cocult", {"perturbation_key": "targets"}),
     "Papalexi": ("papalexi_eccite", {"perturbation_key": "grna_target", "covariates": "bio_rep"}),
 }
@@ -20,7 +21,7 @@ INTERFERON = {
 }
 
 
-def interferon_edges(name: str, mechanism: str, settings: Settings) -> Row:
+def interferon_edges(name: str, mechanism: Literal["auto", "neural"], settings: Settings) -> Row:
     """Count the edges, and the pathway's among those whose source is perturbed and whose target is measured."""
     file, options = SCREENS[name]
     (adata,) = read(settings.data, file)

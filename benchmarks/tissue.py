@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from anndata import AnnData
@@ -12,7 +13,7 @@ from scipy.spatial import KDTree
 
 from .data import dense
 
-OPTIONS = {"cell_type_key": "cell_type", "sample_key": "slide"}
+OPTIONS: dict[str, Any] = {"cell_type_key": "cell_type", "sample_key": "slide"}
 
 
 def groups(adata: AnnData, *keys: str) -> Iterable[NDArray]:

@@ -40,7 +40,7 @@ def timed(pattern: str, time_key: str, groupby: str | None, folder: Path) -> lis
 def sergio(folder: Path, *, counts: bool = False) -> list[Case]:
     """Give the exact levels with no hint, or Poisson counts with the regulators named."""
     return [
-        _case(adata, "velocity_graph", truth, arrays, sources=truth.any(1) if counts else None)
+        _case(adata, "velocity_graph", truth, arrays, sources=truth.sum(1) > 0 if counts else None)
         for adata, truth, arrays in _with_velocity(folder, counts)
     ]
 
@@ -48,7 +48,7 @@ def sergio(folder: Path, *, counts: bool = False) -> list[Case]:
 def sergio_part(folder: Path) -> list[Case]:
     """Give the first file's exact levels, and ask only how the regulators act on every fifth other gene."""
     adata, truth, arrays = _with_velocity(folder, False)[0]
-    sources = truth.any(1)
+    sources = truth.sum(1) > 0
     targets = np.isin(np.arange(len(truth)), np.flatnonzero(~sources)[::5])
     transitions = normalize((10 * sparse.csr_matrix(adata.uns["velocity_graph"])).expm1(), "l1").toarray()
     return [_case(adata, "velocity_graph", truth, arrays | {"transitions": transitions}, sources, targets)]

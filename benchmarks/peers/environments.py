@@ -39,7 +39,7 @@ class Peer:
 
     def answer(self, inputs: list[dict[str, NDArray]], settings: Settings) -> tuple[list[dict[str, NDArray]], Row]:
         """Give the answer to each input, and the time that they took in all."""
-        command = [self.install(settings), "-m", "benchmarks.peers.worker", self.name.lower(), str(len(inputs))]
+        command = [str(self.install(settings)), "-m", "benchmarks.peers.worker", self.name.lower(), str(len(inputs))]
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             for number, arrays in enumerate(inputs):

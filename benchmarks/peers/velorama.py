@@ -21,8 +21,8 @@ _LAG, _HIDDEN = 5, 32
 
 
 def answer(data: dict[str, NDArray]) -> dict[str, NDArray]:
-    x, step = torch.tensor(stats.zscore(data["x"])).float(), data["transitions"]
-    step = torch.tensor(np.where(step >= step.T, step, 0)).float()  # of two opposite steps it keeps the likelier
+    x, chance = torch.tensor(stats.zscore(data["x"])).float(), data["transitions"]
+    step = torch.tensor(np.where(chance >= chance.T, chance, 0)).float()  # of two opposite steps it keeps the likelier
     config = {
         "AX": utils.calculate_AX(step, x[:, data["sources"]], _LAG), "Y": x[:, data["targets"]],
         "lag": _LAG, "hidden": [_HIDDEN], "penalty": "H", "lam_ridge": 0.0, "lr": 0.01, "max_iter": 1000,
