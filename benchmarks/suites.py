@@ -1,132 +1,104 @@
-"""What is measured: the simulated problems, the methods, and which meet in each suite."""
+"""Which methods meet on which problem."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from . import predictions, programmes, real_screens
+from .jobs import OURS, Job
+from .networks import along_time, methods, screens, slides
+from .networks.case import Arrays, Problem
+from .peers.environments import GRNBOOST2, MISTY, PCMCI, VELORAMA, Peer
+from .speed import suite as speed
 
-@dataclass(frozen=True)
-class Problem:
-    """A call of a simulator in ``causal_sc.datasets``."""
-
-    name: str
-    simulator: str
-    arguments: dict[str, Any] = field(default_factory=dict)
-    backed: bool = False
-
-    @property
-    def tool(self) -> str:
-        """Name the function of ``causal_sc.tl`` that solves it."""
-        return "nodags" if self.simulator in {"sem", "screen"} else "geass"
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """Give the arguments that describe the data to that function. All others keep their defaults."""
-        return _OPTIONS[self.simulator]
-
-
-@dataclass(frozen=True)
-class Method:
-    """A function in ``benchmarks.methods``, with the environment that it needs."""
-
-    name: str
-    function: str
-    imports: tuple[str, ...] = ()  # loaded before the clock starts
-    requirements: tuple[str, ...] = ()  # with none, it runs in the current environment
-
-
-@dataclass(frozen=True)
-class Job:
-    """One fit in one process."""
-
-    problem: Problem
-    method: Method
-    cap: float = 150
-    targets: tuple[float, float] | None = None  # seconds and gigabytes
-    follow_up: bool = False  # also time every table, plot and prediction of the result
-
-    @property
-    def name(self) -> str:
-        """Give the name that ``--only`` matches."""
-        return f"{self.problem.name}/{self.method.name}"
-
-
-_OPTIONS: dict[str, dict[str, Any]] = {
-    "series": {"graph": "time_graph"},
-    "tissue": {"graph": "spatial_connectivities", "covariates": ["cell_type", "sample"], "sample_key": "sample"},
-    "trajectory": {"graph": "velocity_graph"},
-    "sem": {"perturbation_key": "perturbation", "intervention": "hard"},
-    "screen": {"perturbation_key": "perturbation", "covariates": ["batch"]},
+PROBLEMS: dict[str, Problem] = {
+    "BEELINE": partial(along_time.timed, "beeline_*", "pseudotime", "lineage"),
+    "SERGIO": along_time.sergio,
+    "SERGIO counts": partial(along_time.sergio, counts=True),
+    "SERGIO part": along_time.sergio_part,
+    "DREAM4 series": partial(along_time.timed, "dream4_ts_*", "time", "series"),
+    "Lorenz-96": partial(along_time.timed, "lorenz96_*", "time", "series"),
+    "Harissa": partial(along_time.timed, "harissa_*", "time", None),
+    "BoolODE knock-outs": screens.boolode,
+    "DREAM4 knock-outs": screens.dream4,
+    "yeast deletions": screens.yeast,
+    **{f"{name} planted": partial(slides.altered, name, slides.planted) for name in slides.FILES},
+    **{f"{name} leaking": partial(slides.altered, name, slides.leaking) for name in slides.FILES},
+    "one section planted": partial(slides.altered, "hypothalamus", slides.planted, one_section=True),
+    "one section module": partial(slides.altered, "hypothalamus", slides.module, one_section=True),
+}
+VARIANTS: dict[str, dict[str, Any]] = {
+    "without the gated network": {"stages": "moments"},
+    "gated network alone": {"stages": "network"},
+    "gated network unadjusted": {"stages": "network", "adjust": False, "fdr": None, "penalty": 0.02},
+    "without the flow": {"mechanism": "linear"},
+    "hard interventions": {"intervention": "hard"},
 }
 
-_TORCH = "torch==2.13.0"
-OURS = Method("causal_sc", "ours.library", ("causal_sc", "torch"))
-COMMAND_LINE = Method("command-line", "ours.command_line")
-PCMCI = Method(
-    "PCMCI",
-    "graphs.pcmci",
-    ("tigramite.pcmci", "tigramite.independence_tests.parcorr"),
-    ("tigramite==5.2.10.1", "joblib"),
-)
-VARLINGAM = Method("VARLiNGAM", "graphs.varlingam", ("lingam",), ("lingam==1.13.0",))
-MISTY = Method("MISTy", "graphs.misty", ("liana",), ("liana==1.10.0",))
-LASSO_GRANGER = Method("Lasso-Granger", "graphs.lasso_granger", ("sklearn.linear_model",))
-SDCD = Method("SDCD", "screens.sdcd", ("sdcd.models",), ("sdcd==0.1.4", "setuptools<80", _TORCH))
-CASCADE = Method("CASCADE", "screens.cascade", ("cascade.model",), ("cascade-reg==0.5.1", _TORCH))
-DAGMA = Method("DAGMA", "screens.dagma", ("dagma.linear",), ("dagma==1.1.1", _TORCH))
-MEAN_DIFFERENCES = Method("mean-differences", "screens.mean_differences")
-LLC = Method("LLC", "screens.llc")
+
+def _contest(problem: str, *others: Peer | Callable[[Arrays], Arrays]) -> list[Job]:
+    cases = PROBLEMS[problem]
+    return [Job(problem, OURS, partial(methods.ours, cases, {}))] + [
+        Job(problem, other.name, partial(methods.peer, cases, other), other.install)
+        if isinstance(other, Peer)
+        else Job(problem, other.__name__.replace("_", " "), partial(methods.baseline, cases, other))
+        for other in others
+    ]
 
 
-def tissue(n_cells: int, n_genes: int, *, backed: bool = False) -> Problem:
-    """Describe four slides with eight planted pairs."""
-    return Problem(f"tissue-{n_cells}x{n_genes}", "tissue", {"n_cells": n_cells, "n_genes": n_genes}, backed)
+def _variants(problem: str, *names: str) -> list[Job]:
+    return [Job(problem, f"{OURS}, {name}", partial(methods.ours, PROBLEMS[problem], VARIANTS[name])) for name in names]
 
 
-def screen(n_cells: int, n_genes: int, *, backed: bool = False) -> Problem:
-    """Describe a knock-down of every gene in about ``n_cells`` cells, a tenth of them controls."""
-    arguments = {
-        "n_genes": n_genes,
-        "n_cells_per_perturbation": round(0.9 * n_cells / n_genes),
-        "n_controls": n_cells // 10,
-        "counts": True,
-    }
-    return Problem(f"screen-{n_cells}x{n_genes}", "screen", arguments, backed)
+def _replogle(problem: str, n_targets: int, *baselines: predictions.Predictor) -> list[Job]:
+    named = {OURS: predictions.ours} | {baseline.__name__.replace("_", " "): baseline for baseline in baselines}
+    return [Job(problem, name, partial(predictions.replogle, n_targets, predict)) for name, predict in named.items()]
 
 
-_ON_SERIES = (PCMCI, VARLINGAM, LASSO_GRANGER)
-_ON_TISSUE = (MISTY, LASSO_GRANGER)
-_ON_SCREENS = (MEAN_DIFFERENCES, LLC, DAGMA, SDCD)
-_SEM = {"n_genes": 12, "n_cells_per_perturbation": 90, "n_controls": 200, "n_loops": 2, "mechanism": "relu"}
-_CONTESTS = [
-    (Problem("series-linear", "series"), _ON_SERIES),
-    (Problem("series-curved", "series", {"response": "curved", "confounding": 1.5}), _ON_SERIES),
-    (Problem("tissue", "tissue", {"n_cells": 5000, "n_genes": 80}), _ON_TISSUE),
-    (Problem("tissue-null", "tissue", {"n_cells": 5000, "n_genes": 80, "n_pairs": 0}), _ON_TISSUE),
-    (Problem("trajectory", "trajectory"), (LASSO_GRANGER,)),
-    (Problem("sem", "sem", _SEM), _ON_SCREENS),
-    (screen(1900, 15), (*_ON_SCREENS, CASCADE)),
-    (screen(30_000, 150), (MEAN_DIFFERENCES, LLC)),
-]
-_LARGE = [
-    (tissue(100_000, 1000), 90, 2),
-    (screen(110_000, 1000), 120, 3),
-    (tissue(20_000, 18_000), 180, 4),
-    (tissue(1_000_000, 500, backed=True), 600, 4),
-    (screen(1_000_000, 2000, backed=True), 900, 6),
-]
-CURVES = {
-    ("geass", "cells"): [tissue(n, 200) for n in (5000, 50_000, 500_000)],
-    ("geass", "genes"): [tissue(5000, n) for n in (200, 600, 2000)],
-    ("nodags", "cells"): [screen(n, 50) for n in (10_000, 100_000, 1_000_000)],
-    ("nodags", "genes"): [screen(30_000, n) for n in (50, 150, 500)],
-}
-FOLLOW_UP_TARGET = 3
-
-SUITES = {
-    "peers": [Job(problem, method) for problem, peers in _CONTESTS for method in (OURS, *peers)],
-    "scale": [Job(problem, OURS, 2 * seconds, (seconds, size), follow_up=True) for problem, seconds, size in _LARGE]
-    + [Job(problem, COMMAND_LINE, 2 * seconds) for problem, seconds, _ in _LARGE[:2]],
-    "scaling": list({problem.name: Job(problem, OURS) for curve in CURVES.values() for problem in curve}.values()),
+_ON_RATES = (along_time.ridge, along_time.trees)
+_ON_TISSUE = ("without the gated network", "gated network alone", "gated network unadjusted")
+SUITES: dict[str, list[Job]] = {
+    "time": [
+        *_contest("BEELINE", *_ON_RATES, GRNBOOST2),
+        *_contest("SERGIO", *_ON_RATES, GRNBOOST2),
+        *_contest("SERGIO counts", *_ON_RATES, GRNBOOST2),
+        *_contest("SERGIO part", *_ON_RATES, GRNBOOST2, VELORAMA),
+        *_contest("DREAM4 series", *_ON_RATES, GRNBOOST2, PCMCI),
+        *_contest("Lorenz-96", *_ON_RATES, PCMCI),
+        *_contest("Harissa", *_ON_RATES, GRNBOOST2),
+    ],
+    "slides": [
+        *_contest("hypothalamus planted", slides.correlation, MISTY),
+        *_contest("breast planted", slides.correlation),
+        *_contest("melanoma planted", slides.correlation),
+        *_contest("embryo planted", slides.correlation),
+        *_contest("one section planted", slides.correlation, MISTY),
+        *_contest("one section module", slides.correlation),
+        *(job for name in slides.FILES for job in _contest(f"{name} leaking", slides.correlation)),
+    ],
+    "screens": [
+        *_contest("BoolODE knock-outs", screens.differential_expression, GRNBOOST2),
+        *_contest("DREAM4 knock-outs", screens.fold_change, screens.z_score),
+        *_contest("yeast deletions", screens.fold_change, screens.z_score),
+    ],
+    "predictions": [
+        *_replogle("Replogle pairs", 2, predictions.ridge, predictions.sum_of_singles, predictions.mean_single),
+        *_replogle("Replogle new targets", 1, predictions.mean_single),
+        Job("BoolODE from normal cells", OURS, predictions.knockouts_from_normal_cells),
+        Job("next experiments", OURS, predictions.next_experiments),
+    ],
+    "ablation": [
+        *_variants("one section planted", *_ON_TISSUE),
+        *_variants("one section module", *_ON_TISSUE),
+        *_variants("BEELINE", "without the gated network"),
+        *_variants("SERGIO", "without the gated network"),
+        Job("left-out sections", OURS, programmes.left_out_sections),
+        *_variants("BoolODE knock-outs", "without the flow", "hard interventions"),
+        Job("Frangieh", OURS, partial(real_screens.interferon_edges, "Frangieh", "auto")),
+        Job("Frangieh", f"{OURS}, flow forced", partial(real_screens.interferon_edges, "Frangieh", "neural")),
+        Job("Papalexi", OURS, partial(real_screens.interferon_edges, "Papalexi", "auto")),
+    ],
+    "speed": speed.JOBS,
 }
