@@ -154,7 +154,7 @@ def graph(adata: AnnData, key: str = "nodags") -> nx.DiGraph:
     -------
     Edges have the columns of :func:`edges` that are not missing, and ``interaction``: ``"raises"`` or ``"lowers"``.
     The nodes are their ends and every target of a perturbation that worked, each with its ``name``, and with whether it
-    was ``perturbed`` and ``measured``.
+    was ``perturbed`` with success, and ``measured``.
 
     Examples
     --------

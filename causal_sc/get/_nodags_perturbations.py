@@ -165,6 +165,6 @@ def interactions(adata: AnnData, key: str = "nodags") -> pd.DataFrame:
     ``ratio``, ``se``
         The pair's shift along the sum of the two, over that sum.
     ``pvalue``, ``qvalue``
-        The test that both keep their whole effect.
+        The test that both keep their whole effect or, for a target with five or more partners, its usual share.
     """
     return readable(stored(adata, key, "nodags")["interactions"])

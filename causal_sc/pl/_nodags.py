@@ -53,7 +53,7 @@ def nodags(
     nodes = get.graph(adata, key).nodes
     edges = get.edges(adata, key)
     groups = {
-        "perturbed": (
+        "perturbed with success": (
             ROLES["source"],
             [name for name, node in nodes.items() if node["perturbed"] and node["measured"]],
         ),
