@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 N_FOLDS = 5
 _ALL_FOLDS = 2 * 10**6  # shifts that are fitted in all the folds of one kind together
 _REFITTED = 2 * 10**5  # the same for the network
+_ENOUGH_TARGETS = 20  # held out of the network's fit, after which its folds stop
 _SCORED = 10**6  # shifts that a fold adds to the blend's regression
 _PRIOR_ROWS = 3  # perturbations' worth of belief in the default weights
 
@@ -93,7 +94,8 @@ def _unseen_folds(lessons: Lessons, fit: Fit, groups: NDArray, allowed: NDArray)
     """
     hits, genes, size, observed = lessons.hits, _scored_genes(lessons), lessons.shifts.size, fit.observed
     refit = fit.training["links_confirmed"] > CONFIRMED and not fit.model.flow and size <= _REFITTED
-    for held in _folds(np.flatnonzero(hits.sum(1) == 1), size, _REFITTED if refit else _ALL_FOLDS):
+    folds = _folds(np.flatnonzero(hits.sum(1) == 1), size, _REFITTED if refit else _ALL_FOLDS)
+    for held in folds[: -(-_ENOUGH_TARGETS // len(folds[0]))] if refit and folds else folds:
         kept = np.flatnonzero(hits[:, hits[held].indices].sum(1) == 0)
         if len(kept) < N_FOLDS - 1:
             continue

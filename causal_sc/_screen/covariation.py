@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from causal_sc._runtime import precise
-from causal_sc._stats.regression import eigen, orthonormal
+from causal_sc._stats.regression import eigen
 from causal_sc._stats.testing import NORMAL_MAD
 
 from .noise import BIWEIGHT, OUTLIER
@@ -64,11 +64,10 @@ class Covariation:
     def links(self) -> Links:
         """Give the partial correlations, less a part of low rank (Chandrasekaran, Parrilo and Willsky 2012)."""
         partial = -self.precision * self._unit * self._unit[:, None] * self._off
-        basis, low_rank = self.loadings.T, torch.zeros_like(partial)
-        for _ in range(12 if len(self.loadings) else 0):
-            filled = self._filled(partial, low_rank)
-            basis = orthonormal(filled @ basis)
-            low_rank = basis @ (basis.T @ filled @ basis) @ basis.T
+        low_rank = torch.zeros_like(partial)
+        if len(self.loadings):
+            basis, middle = self._low_rank(partial, low_rank, 12)
+            low_rank = basis @ middle @ basis.T
         partial = (partial - low_rank) * self._off
         return Links(partial, _FIRST_SHARE * self._unit[:, None] / self._unit, self._noise(partial))
 
@@ -78,7 +77,8 @@ class Covariation:
         ``D`` and ``L`` take steps towards their least-squares fit. With P the inverse of S and R the residual, the
         score of a link is ``P R P``, to which its own edges' part is added back.
         """
-        total = torch.linalg.inv(torch.ones_like(self._unit).diag() - (weights := _settling(weights.clamp(-1, 1))))
+        weights = _settling(weights.clamp(-1, 1))
+        total = torch.linalg.inv_ex(torch.ones_like(self._unit).diag() - weights).inverse
         outflow = weights.square().sum(1)
         for _ in range(2):
             latent = total.T @ (self._intrinsic[:, None] * total)
@@ -102,7 +102,8 @@ class Covariation:
         perturbation, and are left in. ``variance`` is that of a typical gene's mean in each experiment.
         """
         loadings, unique = self.loadings, (1 - self.loadings.square().sum(0)).clamp(min=0.1)
-        posterior = torch.linalg.inv(precise(loadings / unique @ loadings.T + torch.ones_like(loadings[:, 0]).diag()))
+        information = loadings / unique @ loadings.T + torch.ones_like(loadings[:, 0]).diag()
+        posterior = torch.linalg.inv_ex(precise(information)).inverse
         reader = posterior.to(loadings) @ loadings / unique
         states, leverage = residual @ reader.T, (reader * loadings).sum(0)
         trust = (2 * (1 - states.square().amax(1, keepdim=True) / variance[:, None] / BIWEIGHT**2)).clamp(0, 1)
@@ -110,11 +111,20 @@ class Covariation:
         return trust * (states @ loadings - leverage * residual) / (1 - leverage), 1 + trust * (left - 1)
 
     def _refit_factors(self, rest: Tensor) -> None:
-        for _ in range(4 if len(self.loadings) else 0):
-            filled = self._filled(rest, self.loadings.T @ self.loadings)
-            basis = orthonormal(filled @ self.loadings.T)
-            values, vectors = eigen(basis.T @ filled @ basis)
+        if len(self.loadings):
+            basis, middle = self._low_rank(rest, self.loadings.T @ self.loadings, 4)
+            values, vectors = eigen(middle)
             self.loadings = (basis @ vectors * values.clamp(min=1e-6).sqrt()).T
+
+    def _low_rank(self, matrix: Tensor, start: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+        """Give B and M of a robust fit ``B M B'`` to ``matrix``, by subspace iteration from the present factors."""
+        basis, fitted = self.loadings.T, start
+        for _ in range(steps):
+            filled = self._filled(matrix, fitted)
+            basis = torch.linalg.qr(precise(filled @ basis)).Q.to(filled)
+            middle = basis.T @ filled @ basis
+            fitted = basis @ middle @ basis.T
+        return basis, middle
 
     def _filled(self, matrix: Tensor, low_rank: Tensor) -> Tensor:
         """Impute the diagonal from the part of low rank, and pull in the entries that stand out from it."""

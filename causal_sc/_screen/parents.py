@@ -159,7 +159,7 @@ class _Block:
         gram, cross = self._equations(self.parents)
         held = self.y.start.T.gather(1, self.parents).to(gram)
         gram = gram * held[:, None] * held[:, :, None] + torch.ones_like(held).diag_embed()
-        weight = torch.linalg.solve(gram, cross * held)
+        weight = torch.linalg.solve_ex(gram, cross * held).result
         beside = self._one_more(self._left(self.parents, weight))[1].masked_fill_(~self.y.eligible, -1e30)
         beside.masked_fill_(self.y.start, torch.inf)
         first = beside.topk(max(size - SPARE_CANDIDATES // 2, min(self.parents.shape[1], size)), 0).indices

@@ -46,7 +46,7 @@ def select(gram: Tensor, cross: Tensor, prior: Tensor, start: Tensor) -> Selecti
         now = chosen[moving]
         moves = _moves(gram[moving], cross[moving], prior[moving], now)
         gain, best = (moves.swap.diagonal_scatter(moves.odds.where(~now, -moves.odds), 0, 1, 2)).flatten(1).max(1)
-        better = gain > 1e-6
+        better = (gain > 1e-6).nonzero()[:, 0]
         moving, best, now = moving[better], best[better, None], now[better]
         chosen[moving] = now ^ torch.zeros_like(now).scatter_(1, torch.cat([best // size, best % size], 1), True)
         if not len(moving):
@@ -65,7 +65,7 @@ def select(gram: Tensor, cross: Tensor, prior: Tensor, start: Tensor) -> Selecti
 def _moves(gram: Tensor, cross: Tensor, prior: Tensor, chosen: Tensor) -> _Moves:
     both = chosen[:, :, None] & chosen[:, None]
     identity = torch.eye(gram.shape[1], dtype=gram.dtype, device=gram.device)
-    inverse = torch.linalg.inv(gram.where(both, identity)) * both
+    inverse = torch.linalg.inv_ex(gram.where(both, identity)).inverse * both
     weight, spanned = (inverse @ cross[:, :, None])[:, :, 0], inverse @ gram
     score = cross - (gram @ weight[:, :, None])[:, :, 0]
     information = (gram.diagonal(0, 1, 2) - (gram * spanned).sum(1)).clamp(min=1)
