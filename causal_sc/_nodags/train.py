@@ -34,7 +34,7 @@ _GROUPS, _CELLS = 16, 16  # a batch takes so many cells from each of so many per
 _STEPS, _CHECKS = 60, 10
 _RATE, _HALF_LIFE = 0.04, 150
 _DECAY = 0.3  # the penalty on a squared weight, in prices of an edge
-_COPIES, _COPIED_GENES = 4, 128
+_COPIES, _COPIED_GENES = 8, 128
 _HELD_OUT = 4096
 
 

@@ -23,8 +23,6 @@ if TYPE_CHECKING:
     from .experiments import Experiments
     from .targets import Targets
 
-_LEAST_PART = 0.1  # of a perturbation's response; a smaller signature is found in any strong one by chance
-
 
 class Activities:
     """``level`` is experiments by sources. ``push`` is the activity of each source under its own perturbation."""
@@ -155,8 +153,6 @@ def with_unmeasured(data: Experiments, targets: Targets, chosen: Tensor) -> Expe
     """
     hidden = (data.sources >= data.n_genes).nonzero()[:, 0]
     shift, sampling, variance = data.shift.clone(), data.sampling.clone(), data.variance
-    square = (data.shift.square() / variance * data.free)[:, : data.n_genes]
-    response = (square * (square > OUTLIER**2)).sum(1)
     for source in hidden[(chosen[hidden, : data.n_genes] != 0).sum(1) >= MIN_PROFILE].tolist():
         children = chosen[source, : data.n_genes].nonzero()[:, 0]
         weight, y = chosen[source, children], data.shift[:, children]
@@ -169,7 +165,6 @@ def with_unmeasured(data: Experiments, targets: Targets, chosen: Tensor) -> Expe
         pull, share = (part.sum(1) - part.gather(1, best)[:, 0] for part in (pulls, shares))
         holds = pull * slope.sign() > SUGGESTIVE * (share * disagreement.clamp(min=1)).clamp(min=0).sqrt()
         holds &= slope**2 * information * (1 / PHENOCOPY**2 - 1) > (disagreement - 1) * (len(children) - 1)
-        holds &= slope**2 * information > _LEAST_PART * response
         error = disagreement.clamp(min=1) / information
         silent = (data.hits & targets.alike[source]).any(1) | data.hits[:, source] | (~holds & (slope**2 > error))
         shift[:, data.sources[source]] = slope * ~silent
