@@ -227,7 +227,7 @@ def _canonical(block: Block) -> Block:
 def _apply(
     fn: Callable[[Block, slice], Any], pieces: list[Block], scale: NDArray[Any] | None, unlog: bool, rows: slice
 ) -> Any:
-    block = _canonical(_join(pieces, 0))
+    block: Any = _canonical(_join(pieces, 0))
     values = block.data if sparse.issparse(block) else block
     if unlog:
         np.expm1(values, out=values)

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from causal_sc._runtime import block_values, empty
+
 if TYPE_CHECKING:
     from scipy import sparse
 
@@ -28,10 +30,19 @@ class Operator:
         first, stop, _ = rows.indices(self.matrix.shape[0])
         if not x.numel():
             return x.new_zeros((stop - first, *x.shape[1:]))
+        columns = x.flatten(1).contiguous()
+        per_row = max(columns.shape[1], self.matrix.nnz // max(self.matrix.shape[0], 1))
+        if stop - first <= (step := max(block_values(self.device) // per_row, 1)):
+            return self._product(columns, first, stop).view(stop - first, *x.shape[1:])
+        product = empty((stop - first, columns.shape[1]), x)
+        for start in range(first, stop, step):  # a bag has working memory for each of its entries
+            product[start - first : start - first + step] = self._product(columns, start, min(start + step, stop))
+        return product.view(stop - first, *x.shape[1:])
+
+    def _product(self, x: Tensor, first: int, stop: int) -> Tensor:
         entries = slice(int(self.matrix.indptr[first]), int(self.matrix.indptr[stop]))
-        product = torch.nn.functional.embedding_bag(
-            self._index[entries], x.flatten(1).contiguous(), self._start[first:stop] - entries.start,
+        return torch.nn.functional.embedding_bag(
+            self._index[entries], x, self._start[first:stop] - entries.start,
             mode="mean" if self._weight is None else "sum",
             per_sample_weights=None if self._weight is None else self._weight[entries],
         )  # fmt: skip
-        return product.view(stop - first, *x.shape[1:])

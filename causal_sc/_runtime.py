@@ -30,6 +30,11 @@ def batch_values(device: torch.device) -> int:
     return 2**19 if device.type == "cpu" else 2**24
 
 
+def block_values(device: torch.device) -> int:
+    """Give the size of an operand of a matrix product, which needs more than a cache holds to run at full speed."""
+    return 2**22 if device.type == "cpu" else 2**26
+
+
 def empty(shape: tuple[int, ...], like: torch.Tensor) -> torch.Tensor:
     """Allocate a large array of the type and on the device of ``like``.
 

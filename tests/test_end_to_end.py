@@ -87,6 +87,7 @@ def test_a_cluster_of_two_processes_computes_the_same_results(request, tmp_path,
     monkeypatch.setattr(_matrix, "BLOCK_ROWS", (512, 512))
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+        client.get_task_stream()  # starts the record
         for name, (fixture, call) in TOOLS.items():
             adata = request.getfixturevalue(fixture).copy()
             adata.write_zarr(tmp_path / f"{name}.zarr")
@@ -94,7 +95,8 @@ def test_a_cluster_of_two_processes_computes_the_same_results(request, tmp_path,
             getattr(csc.tl, name)(lazy, **call)
             getattr(csc.tl, name)(adata, **call)
             assert_same_confident_edges(lazy, adata, name)
-        counts = dict(client.run(tasks_run).values())
+        counts, tasks = dict(client.run(tasks_run).values()), client.get_task_stream()
+    assert any("_scan_task" in str(task["key"]) for task in tasks)
     assert len(counts.keys() - {os.getpid()}) == 2
     assert min(counts.values()) > 0
 

@@ -1,3 +1,4 @@
+import os
 import tracemalloc
 
 import anndata as ad
@@ -50,9 +51,10 @@ def test_a_pass_never_writes_to_the_input(layout):
     np.testing.assert_array_equal(sparse.csr_array(x).toarray(), COUNTS)
 
 
-def test_repeated_sparse_entries_are_summed_before_the_log():
+def test_repeated_sparse_entries_are_summed_before_the_log(device):
     x = sparse.csr_matrix(([1.0, 2.0, 4.0], [1, 0, 1], [0, 3]), (1, 2))
     np.testing.assert_allclose(Matrix(x, scale=[1]).dense(), np.log1p([[2, 5]]), rtol=1e-6)
+    np.testing.assert_allclose(Matrix(x, scale=[1]).tensor(device).cpu(), np.log1p([[2, 5]]), rtol=1e-6)
     assert x.nnz == 3
 
 
@@ -76,3 +78,34 @@ def test_a_huge_backed_csc_matrix_is_refused(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="as CSR"):
         Matrix(backed.X)
     backed.file.close()
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_every_storage_is_normalised_and_summed_on_the_device(stored_as, device):
+    matrix = Matrix(stored_as(ad.AnnData(COUNTS)).X, cells=CELLS, genes=GENES, scale=SCALE)
+    (gram,) = matrix.total(lambda block, _: (block.T @ block,), device)
+    assert gram.device.type == device.type
+    np.testing.assert_allclose(gram.cpu(), EXPECTED.T.astype(float) @ EXPECTED, rtol=1e-5)
+    np.testing.assert_allclose(matrix.tensor(device).cpu(), EXPECTED, rtol=1e-6)
+    np.testing.assert_array_equal(matrix.dense(), EXPECTED)  # the input is as it was
+
+
+@pytest.mark.filterwarnings("ignore")  # Dask's own servers use what Python and Tornado deprecate
+@pytest.mark.usefixtures("small_blocks")
+def test_sums_and_tasks_of_a_dask_array_run_on_the_cluster():
+    import dask.array
+    import distributed
+
+    def where(shared, task):
+        return shared + task, os.getpid()
+
+    lazy = Matrix(dask.array.from_array(COUNTS, chunks=50))
+    assert list(lazy.map(where, 10, [1, 2])) == [(11, os.getpid()), (12, os.getpid())]
+    options = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+        (worker,) = client.run(os.getpid).values()
+        total, places = lazy.total(lambda block, _: (block.sum(0), [os.getpid()]))
+        assert list(lazy.map(where, 10, [1, 2])) == [(11, worker), (12, worker)]
+        assert list(Matrix(COUNTS).map(where, 10, [1])) == [(11, os.getpid())]
+    assert places == [worker] * 5
+    np.testing.assert_array_equal(total, COUNTS.sum(0))

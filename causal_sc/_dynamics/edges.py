@@ -13,7 +13,7 @@ import torch
 from scipy import special
 from torch import Tensor
 
-from causal_sc._stats.testing import CONTENDER, chi_sf, fdr_bh
+from causal_sc._stats.testing import FOLLOW_UP_Q, chi_sf, fdr_bh
 
 from .regulators import regulators
 
@@ -21,37 +21,31 @@ if TYPE_CHECKING:
     import pandas as pd
     from numpy.typing import NDArray
 
-    from causal_sc._stats.candidates import Candidates
-
+    from .block import Block
     from .leads import Leads
     from .rates import Rates
     from .stages import Profile
-    from .states import States
 
 ORDER_WEIGHT = 4.0  # a source that leads perfectly ranks e to this power higher
 
 
 def edges(
     rates: Rates,
-    states: States,
     leads: Leads,
-    candidates: Candidates,
+    block: Block,
     n_tests: float,
     rng: np.random.Generator,
     *,
     adjust: bool,
 ) -> tuple[Tensor, pd.DataFrame]:
     """Rank the pairs as sources by targets, and test the best. The table numbers genes among all modelled ones."""
-    sources, targets, allowed = (
-        torch.as_tensor(part, device=rates.level.device)
-        for part in (candidates.sources, candidates.targets, candidates.mask(candidates.sources, candidates.targets))
-    )
-    order = lean = None
+    candidates, sources, targets, allowed = block
+    order = log_odds = None
     if rates.profile and rates.stages:
         # Levels alone cannot tell a gene's regulators from its targets. The order of the stages does.
-        order = _order(rates.profile, leads, sources, targets)
-        lean = (order * order.abs() * rates.stages.steps.nnz / 2).T
-    score, table = regulators(rates, states, states.trim(active=adjust), sources, targets, allowed, lean, rng)
+        order = _precedence(rates.profile, leads, sources, targets)
+        log_odds = (order * order.abs() * rates.stages.steps.nnz / 2).T
+    score, table = regulators(rates, rates.states.trim(active=adjust), block, log_odds, rng)
     if order is not None:
         # Given a gene's own targets, an effect can change its sign, or arise from nothing. It must also show alone.
         alone = score * (rates.level[:, sources].T @ rates.level[:, targets]) > 0
@@ -61,23 +55,26 @@ def edges(
     at, sign = (table["source"].to_numpy(), table["target"].to_numpy()), np.sign(table["weight"].to_numpy())
     table = table.assign(source=candidates.sources[at[0]], target=candidates.targets[at[1]])
     qvalue = fdr_bh(chi_sf(table["z"], table.pop("n_terms")), n_tests)
-    doubt, check, fewest = 1 - table.pop("probability").to_numpy(float), table.pop("check").to_numpy(), 1
+    local_fdr, check, fewest = 1 - table.pop("probability").to_numpy(float), table.pop("check").to_numpy(), 1
     if rates.profile:
         z = (leads.z * allowed).cpu().numpy()
-        leading = fdr_bh(chi_sf(z.ravel()) / 2, candidates.n_pairs).reshape(z.shape)  # the sign is foretold
+        leading = fdr_bh(chi_sf(z.ravel()) / 2, candidates.n_pairs).reshape(z.shape)  # one-sided: the sign is given
         qvalue = np.maximum(qvalue, np.where(leads.weight.cpu().numpy()[at] * sign > 0, leading[at], 1))
         # The regression favours pairs whose noise agrees by chance, and the cells of a stage share that noise.
         check, fewest = _within_stages(rates.profile, table) * sign, len(targets)
     if rates.source != "track":  # on a track, production and change are one
-        qvalue = np.maximum.reduce([qvalue, rates.at_rest[table["target"]], _mean_of_smaller(doubt)])
-        contender = qvalue <= CONTENDER
+        qvalue = np.maximum.reduce([qvalue, rates.at_rest[table["target"]], _bayesian_fdr(local_fdr)])
+        contender = qvalue <= FOLLOW_UP_Q
         checked = fdr_bh(np.where(contender, special.ndtr(-check), 1), max(contender.sum(), fewest))
         qvalue = np.maximum(qvalue, np.where(contender, checked, special.ndtr(-check)))
     return score, table.assign(qvalue=qvalue, lag=table.pop("block") // 2 + 1)
 
 
-def _order(profile: Profile, leads: Leads, sources: Tensor, targets: Tensor) -> Tensor:
-    """Give the partial correlation, over stages, of the source's mean with the target's slope, given its own mean."""
+def _precedence(profile: Profile, leads: Leads, sources: Tensor, targets: Tensor) -> Tensor:
+    """Give the partial correlation, over stages, of the source's mean with the target's slope, given its own mean.
+
+    The slope is already free of that mean, so it is ``r(source, slope) / sqrt(1 - r(source, target)^2)``.
+    """
     spread = profile.means.square().mean(0).sqrt().clamp_min(1e-6)
     means = profile.means / spread
     alike = means[:, sources].T @ means[:, targets] / len(means)
@@ -85,7 +82,7 @@ def _order(profile: Profile, leads: Leads, sources: Tensor, targets: Tensor) -> 
 
 
 def _within_stages(profile: Profile, table: pd.DataFrame) -> NDArray[np.float32]:
-    """Give the z of each pair's covariance among cells of one stage.
+    """Give the z of each pair's covariance among cells of one stage, ``sum x y / sqrt(sum x^2 y^2)``.
 
     Unrelated genes that both follow time have none. A pseudotime estimated from them gives them the opposite sign.
     """
@@ -94,8 +91,8 @@ def _within_stages(profile: Profile, table: pd.DataFrame) -> NDArray[np.float32]
     return torch.cat([x.sum(0) / x.norm(dim=0).clamp_min(1e-12) for x in products]).cpu().numpy()
 
 
-def _mean_of_smaller(doubt: NDArray[Any]) -> NDArray[np.float64]:
-    """Turn posterior probabilities of error into q-values (Newton et al. 2004)."""
-    ranked = np.sort(doubt)
-    count = np.searchsorted(ranked, doubt, "right")
+def _bayesian_fdr(local_fdr: NDArray[Any]) -> NDArray[np.float64]:
+    """Give as q-value the mean of the posterior error probabilities that are no larger (Newton et al. 2004)."""
+    ranked = np.sort(local_fdr)
+    count = np.searchsorted(ranked, local_fdr, "right")
     return ranked.cumsum()[count - 1] / count

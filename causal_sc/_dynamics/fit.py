@@ -13,14 +13,14 @@ from causal_sc._geass.settings import MAX_ASSOCIATIONS, POOLED
 from causal_sc._runtime import torch_stream
 from causal_sc._stats.regression import MIN_DOF
 from causal_sc._stats.tables import stacked
-from causal_sc._stats.testing import CONTENDER, MIN_ERROR, chi_sf, critical_z, detectable, fdr_bh, under_dependence
+from causal_sc._stats.testing import FOLLOW_UP_Q, MIN_ERROR, chi_sf, critical_z, detectable, fdr_bh, under_dependence
 
+from .block import Block
 from .edges import edges
 from .fates import drivers
-from .leads import Leads, columns, followed, leads
+from .leads import Leads, columns, leads, share_course
 from .programmes import Programmes, find_programmes
 from .rates import Data, Rates, read_rates
-from .states import States
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -70,29 +70,27 @@ def fit(
     """Run every stage that ``settings`` asks for. Edges are also sought within each column of ``lineages``."""
     rates, level = read_rates(data, rng), settings.fdr or 0.0
     by_fate = None if fates is None else drivers(rates, fates, candidates.sources)
-    candidates = _affordable(candidates, rates)
+    candidates = _within_limit(candidates, rates)
     n_tests = under_dependence(candidates.n_pairs * len(rates.lags) * (1 + lineages.shape[1]))
-    states = States(rates.level, rates.signal)
-    parts = candidates.mask(candidates.sources, candidates.targets), candidates.sources, candidates.targets
-    allowed, sources, targets = (torch.as_tensor(part, device=data.device) for part in parts)
-    picks = (lambda x: x[:, sources]), columns(targets)
-    found = leads(rates, states, *picks)
-    score, tables = found.z * allowed, [pd.DataFrame(columns=list(_EDGES))]
+    block = Block.of(candidates, data.device)
+    rates = replace(rates, found_states=rates.states)
+    picks = (lambda x: x[:, block.sources]), columns(block.targets, len(rates.level))
+    found = leads(rates, *picks)
+    score, tables = found.z * block.allowed, [pd.DataFrame(columns=list(_EDGES))]
     # A gene may also change with one regulator, and not with the shared states.
     at_rest, best = rates.at_rest.copy(), chi_sf(score.amax(0).cpu().numpy()) * candidates.n_pairs
     at_rest[candidates.targets] = np.minimum(at_rest[candidates.targets], best)
     rates = replace(rates, at_rest=at_rest)
-    score *= followed(rates, states, found.weight, sources, targets)
+    score *= share_course(rates, found.weight, block.sources, block.targets)
     associations = _associations(found._replace(z=score * settings.moments), rates, candidates)
     if settings.moments and rates.source != "drift":
-        score, table = edges(rates, states, found, candidates, n_tests, rng, adjust=settings.adjust)
+        score, table = edges(rates, found, block, n_tests, rng, adjust=settings.adjust)
         tables.append(table.assign(receiver=POOLED))
         for number, within in enumerate(lineages[rates.cells].T):
             if within.sum() >= 3 * MIN_DOF:
                 part = rates.among(np.flatnonzero(within))
-                own = States(part.level, part.signal)
-                found = leads(part, own, *picks) if part.profile else found
-                tables.append(edges(part, own, found, candidates, n_tests, rng, adjust=settings.adjust)[1])
+                found = leads(part, *picks) if part.profile else found
+                tables.append(edges(part, found, block, n_tests, rng, adjust=settings.adjust)[1])
                 tables[-1]["receiver"] = number
     table = stacked(tables).astype(_EDGES)
     programmes = Programmes.none(len(rates.signal))
@@ -104,12 +102,12 @@ def fit(
     return Fit(
         candidates, table.sort_values(["qvalue", "z"], ascending=[True, False], kind="stable", ignore_index=True),
         associations[associations["qvalue"] <= level][:MAX_ASSOCIATIONS], programmes, by_fate, score.cpu().numpy(),
-        len(rates.level), len(rates.lags), len(states.values), int(moving.sum()),
+        len(rates.level), len(rates.lags), len(rates.states.values), int(moving.sum()),
         {claim: float(detectable(error, level / count)) for claim, count in counts.items()},
     )  # fmt: skip
 
 
-def _affordable(candidates: Candidates, rates: Rates) -> Candidates:
+def _within_limit(candidates: Candidates, rates: Rates) -> Candidates:
     """Keep as many sources as one regression can weigh: those of most signal."""
     sources, signal = candidates.sources, rates.signal.cpu().numpy()
     kept = np.sort(sources[np.argsort(-signal[sources], kind="stable")[: MAX_TERMS // (2 * len(rates.lags))]])
@@ -119,7 +117,7 @@ def _affordable(candidates: Candidates, rates: Rates) -> Candidates:
 def _associations(found: Leads, rates: Rates, candidates: Candidates) -> pd.DataFrame:
     """Give Benjamini-Yekutieli q-values, or the target's own for changing at all if that is larger."""
     n_tests = under_dependence(candidates.n_pairs)
-    i, j = torch.nonzero(found.z > float(critical_z(CONTENDER * candidates.n_pairs / n_tests))).T
+    i, j = torch.nonzero(found.z > float(critical_z(FOLLOW_UP_Q * candidates.n_pairs / n_tests))).T
     table = pd.DataFrame({name: values[i, j].cpu().numpy() for name, values in found._asdict().items()})
     table["source"], table["target"] = candidates.sources[i.cpu().numpy()], candidates.targets[j.cpu().numpy()]
     table["qvalue"] = np.maximum(fdr_bh(chi_sf(table["z"]), n_tests), rates.at_rest[table["target"]])

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor
 
-from causal_sc._stats.regression import orthonormal, residualize
+from causal_sc._runtime import block_values
+from causal_sc._stats.regression import orthonormal, residualize, sum_squares
 from causal_sc._stats.robust import Spectrum, cross_variance
 from causal_sc._stats.testing import MIN_ERROR
 
@@ -22,12 +23,10 @@ if TYPE_CHECKING:
 
     from .rates import Rates
     from .stages import Profile
-    from .states import States
 
     Pick = Callable[[Tensor], Tensor]
 
-BLOCK_GENES = 256
-ALIKE = 0.5  # the correlation of two waves that lie a sixth of a period apart
+MIN_COURSE_CORRELATION = 0.5  # the correlation of two waves that lie a sixth of a period apart
 
 
 class Leads(NamedTuple):
@@ -38,26 +37,30 @@ class Leads(NamedTuple):
     z: Tensor
 
 
-def columns(genes: Tensor) -> list[Pick]:
+def columns(genes: Tensor, n_cells: int) -> list[Pick]:
     """Pick these genes, in blocks."""
-    return [lambda x, run=run: x[:, run] for run in genes.split(BLOCK_GENES)]  # type: ignore[misc]
+    runs = genes.split(max(block_values(genes.device) // n_cells, 1))
+    return [lambda x, run=run: x[:, run] for run in runs]  # type: ignore[misc]
 
 
-def leads(rates: Rates, states: States, source: Pick, targets: Sequence[Pick]) -> Leads:
+def leads(rates: Rates, source: Pick, targets: Sequence[Pick]) -> Leads:
     """Test the columns that ``source`` picks or mixes against those of each block of ``targets``.
 
-    A change is noise as far as the leading states do not explain it.
+    ``z = min(|r(level, change)| / se, r(level, production) sqrt(n))``, with the second signed like the first. For the
+    error, a change is noise as far as the leading states do not explain it.
     """
     x, parts = source(rates.level), []
-    n, of_level = len(x), Spectrum.of(x)
-    smooth = x[:, :0] if rates.source == "track" else orthonormal(states.positions())
+    n, size = len(x), sum_squares(x).sqrt()
+    if not rates.profile:
+        of_level = Spectrum.of(x)
+        smooth = x[:, :0] if rates.source == "track" else orthonormal(rates.states.positions())
     for target in targets:
         change = target(rates.change)
         production = change if rates.source == "track" else target(rates.production)
-        scale, other = (torch.outer(x.norm(dim=0), y.norm(dim=0)).clamp_min(1e-12) for y in (change, production))
+        scale, other = (torch.outer(size, sum_squares(y).sqrt()).clamp_min(1e-12) for y in (change, production))
         weight = x.T @ change / scale
         if rates.profile:
-            z = _loop(rates.profile, source, target) * weight.sign()
+            z = _levy_area(rates.profile, source, target) * weight.sign()
             se = weight.abs() / z.abs().clamp_min(1e-6)
         else:
             variance = cross_variance(of_level, Spectrum.of(residualize(change, smooth)))
@@ -68,7 +71,7 @@ def leads(rates: Rates, states: States, source: Pick, targets: Sequence[Pick]) -
     return Leads(*torch.cat(parts, 2))
 
 
-def followed(rates: Rates, states: States, weight: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
+def share_course(rates: Rates, weight: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
     """Mark the pairs whose course through the cell states is much the same, or its mirror where ``weight`` is negative.
 
     "a raises b" and "b lowers a" trace the same loop, and only this tells them apart. A late gene and an early pulse
@@ -76,11 +79,11 @@ def followed(rates: Rates, states: States, weight: Tensor, sources: Tensor, targ
     """
     if rates.source == "track":
         return torch.ones_like(weight, dtype=torch.bool)
-    course = torch.nn.functional.normalize(states.scores.T @ rates.level, dim=0)
-    return course[:, sources].T @ course[:, targets] * weight.sign() >= ALIKE
+    course = torch.nn.functional.normalize(rates.states.scores.T @ rates.level, dim=0)
+    return course[:, sources].T @ course[:, targets] * weight.sign() >= MIN_COURSE_CORRELATION
 
 
-def _loop(profile: Profile, source: Pick, target: Pick) -> Tensor:
+def _levy_area(profile: Profile, source: Pick, target: Pick) -> Tensor:
     """Give the z of the area that two genes' means enclose, ``sum of x dy - y dx`` (Lévy 1940).
 
     It is zero for genes in step, however the speed varies and however noisy their means. A logarithm bends their path

@@ -21,13 +21,13 @@ class Parents:
 
     ``gram`` and ``cross`` are the terms' second moments with each other and with the targets. Each target's ``own``
     term, given by its moments with the others, is always in the model. ``shapes`` are the blocks' prior shares.
-    ``lean`` is what other evidence adds to the log odds of a rising effect, and takes from those of a falling one.
+    ``log_odds`` is what other evidence adds to the log odds of a rising effect, and takes from those of a falling one.
     """
 
     def __init__(
-        self, gram: Tensor, cross: Tensor, own: Tensor | None, allowed: Tensor, shapes: Tensor, lean: Tensor | None
+        self, gram: Tensor, cross: Tensor, own: Tensor | None, allowed: Tensor, shapes: Tensor, log_odds: Tensor | None
     ) -> None:
-        self._gram, self._own, self._allowed, self._shapes, self._lean = gram, own, allowed, shapes, lean
+        self._gram, self._own, self._allowed, self._shapes, self._log_odds = gram, own, allowed, shapes, log_odds
         self._size = (gram.diagonal() - (0 if own is None else own.square())).clamp_min(1e-4)
         self._cross, self._left = cross, cross.clone()
         nothing = cross.new_zeros((len(cross), min(N_TERMS, len(gram))))
@@ -51,7 +51,11 @@ class Parents:
         return alone.abs().amax(1).copysign(alone[:, 0]) * (self._prior / self._prior.max()) ** HUB_POWER
 
     def sweep(self, n_cells: Tensor) -> None:
-        """Update each effect in turn, then the residual variance and the prior. ``n_cells`` is the effective number."""
+        """Update each effect in turn, then the residual variance and the prior. ``n_cells`` is the effective number.
+
+        With ``s = 1 / (1 + PRIOR_VARIANCE x'x n / variance)``, a term's log odds are its prior's plus
+        ``log(s) / 2 + (1 - s) z^2 / 2``, and its posterior mean is ``(1 - s) x'r / x'x``.
+        """
         precision = n_cells / self._variance
         shrink = 1 / (1 + PRIOR_VARIANCE * precision * self._size)
         chance = self._prior / len(self._prior) / N_EFFECTS
@@ -63,8 +67,8 @@ class Parents:
             left = self._left.add_(self._explained(*self._effects[at]))
             # The log Bayes factor of Wakefield (2009), against no effect at all.
             odds = torch.addcmul(start, left.square(), steepness)
-            if self._lean is not None:
-                self._by_block(odds).add_((self._lean * self._by_block(left)[:, 0].sign())[:, None])
+            if self._log_odds is not None:
+                self._by_block(odds).add_((self._log_odds * self._by_block(left)[:, 0].sign())[:, None])
             odds, terms = odds.topk(self._effects[at][0].shape[1])
             share = torch.nn.functional.pad(odds, (0, 1)).softmax(1)[:, :-1]
             share *= share > 1e-12  # smaller numbers would underflow, which is slow

@@ -40,11 +40,12 @@ def levels_and_responses(
     return level.cpu().numpy(), response.cpu().numpy(), causes
 
 
-def weighted_sums(matrix: Matrix, variance: NDArray[np.float64], weights: sparse.csr_array) -> NDArray[np.float32]:
+def weighted_sums(data: Data, variance: NDArray[np.float64], weights: sparse.csr_array) -> NDArray[np.float32]:
     """Give standardised sums of the standardised genes, one for each column of ``weights``."""
-    genes = np.unique(weights.nonzero()[0])
+    matrix, genes = data.matrix, np.unique(weights.nonzero()[0])
     if not len(genes):
         return np.zeros((matrix.shape[0], weights.shape[1]), np.float32)
-    scaled = (weights[genes].toarray() / np.sqrt(variance[genes, None])).astype(np.float32)
-    sums = np.concatenate(list(matrix.subset(genes=genes).scan(lambda block, _: block @ scaled)))
-    return standardize(torch.from_numpy(sums), 1e-9).numpy()
+    scaled = weights[genes].toarray() / np.sqrt(variance[genes, None])
+    loadings = torch.as_tensor(scaled, dtype=torch.float32, device=data.device)
+    sums = torch.cat(list(matrix.subset(genes=genes).scan(lambda block, _: block @ loadings, data.device)))
+    return standardize(sums, 1e-9).cpu().numpy()

@@ -19,8 +19,8 @@ from causal_sc._geass.seeds import Seed, find_seeds
 from causal_sc._stats.regression import MIN_DOF, standardize
 from causal_sc._stats.testing import chi_sf, fdr_bh, under_dependence
 
-from .leads import columns, followed, leads
-from .states import MAX_GENES, States
+from .leads import columns, leads, share_course
+from .states import MAX_GENES
 from .terms import N_RUNS
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def find_programmes(rates: Rates, candidates: Candidates, settings: Settings, st
         return empty
     whole = rates.among(np.arange(n), torch.as_tensor(genes, device=rates.level.device))
     if whole.source == "track" and settings.discount and settings.adjust:
-        remove = States(whole.level, whole.signal).removal(whole.lags)
+        remove = whole.states.removal(whole.lags)
         whole = replace(whole, lags=[remove(whole.level)], change=remove(whole.change))
     # Runs of like cells are held out together. Each part of a stage must stand for all of it.
     held = np.arange(n) * (n if whole.stages else N_RUNS) // n % 3 == 1
@@ -103,9 +103,9 @@ def _informative(rates: Rates, candidates: Candidates) -> NDArray[np.intp]:
 
 
 def _evidence(training: Rates, allowed: NDArray[np.bool_]) -> Tensor:
-    genes, states = torch.arange(len(allowed), device=training.level.device), States(training.level, training.signal)
-    found = leads(training, states, lambda x: x, columns(genes))
-    usable = torch.as_tensor(allowed, device=genes.device) & followed(training, states, found.weight, genes, genes)
+    genes = torch.arange(len(allowed), device=training.level.device)
+    found = leads(training, lambda x: x, columns(genes, len(training.level)))
+    usable = torch.as_tensor(allowed, device=genes.device) & share_course(training, found.weight, genes, genes)
     return found.z.copysign(found.weight) * usable
 
 
@@ -148,14 +148,13 @@ def _confirm(
     mix = np.zeros((2, len(whole.signal), number.max() + 1), np.float32)
     mix[is_sink.astype(int), gene, number] = members["weight"]
     sources, sinks = torch.as_tensor(mix, device=whole.level.device)
-    held = leads(testing, States(testing.level, testing.signal), lambda x: x @ sources, [lambda x: x @ sinks])
+    held = leads(testing, lambda x: x @ sources, [lambda x: x @ sinks])
     weight, se, z = (part.diagonal().cpu().numpy() for part in held)
-    pvalue = np.where(weight > 0, chi_sf(z) / 2, 1)  # the sign was foretold
+    pvalue = np.where(weight > 0, chi_sf(z) / 2, 1)  # one-sided: training fixed the sign
     table = pd.DataFrame({"weight": weight, "se": se, "qvalue": fdr_bh(pvalue, n_proposed), "z": z})
 
-    states = States(whole.level, whole.signal)
-    as_source = leads(whole, states, lambda x: x, [lambda x: x @ sinks]).z
-    as_sink = leads(whole, states, lambda x: x @ sources, [lambda x: x]).z.T
+    as_source = leads(whole, lambda x: x, [lambda x: x @ sinks]).z
+    as_sink = leads(whole, lambda x: x @ sources, [lambda x: x]).z.T
     loadings = [x.T @ standardize(x @ w, 1e-9) / len(x) for x, w in ((whole.level, sources), (whole.change, sinks))]
     at = is_sink.astype(int), gene, number
     z, loading = (torch.stack(sides).cpu().numpy()[at] for sides in ([as_source, as_sink], loadings))

@@ -15,6 +15,7 @@ drift    the level                  the tilt of the graph
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,7 +23,15 @@ import torch
 from torch import Tensor
 
 from causal_sc._stats.counts import counting_noise
-from causal_sc._stats.regression import MIN_DOF, centred_within, orthonormal, partial_out, residualize, standardize
+from causal_sc._stats.regression import (
+    MIN_DOF,
+    centred_within,
+    orthonormal,
+    partial_out,
+    residualize,
+    standardize,
+    sum_squares,
+)
 from causal_sc._stats.testing import fdr_bh
 
 from .clock import Stages, Tracks
@@ -69,7 +78,7 @@ class Data:
     def read(self, matrix: Matrix, cells: NDArray[np.intp]) -> Tensor:
         """Put these cells on the device, in this order."""
         distinct, place = np.unique(cells, return_inverse=True)
-        return torch.as_tensor(matrix.subset(distinct).dense()[place], device=self.device)
+        return matrix.subset(distinct).tensor(self.device)[torch.as_tensor(place, device=self.device)]
 
     def known(self, cells: NDArray[np.intp]) -> Tensor:
         """Give an orthonormal basis of the covariates and the intercept."""
@@ -90,6 +99,7 @@ class Rates:
     ``lags`` holds the regulators' levels: one tensor or, on a track, one for each step back. ``change`` is without the
     gene's own decay. For each gene, ``signal`` is its variance beyond counting noise, ``noise`` the share of that
     noise, and ``at_rest`` the q-value of the claim that it changes at all, where that needs a test of its own.
+    ``found_states`` spares finding :attr:`states` again.
     """
 
     source: str
@@ -102,11 +112,17 @@ class Rates:
     at_rest: NDArray[np.float64]
     stages: Stages | None = None
     profile: Profile | None = None
+    found_states: States | None = None
 
     @property
     def level(self) -> Tensor:
         """The levels that the rates follow most closely."""
         return self.lags[0]
+
+    @cached_property
+    def states(self) -> States:
+        """The principal components of these cells' levels."""
+        return self.found_states or States(self.level, self.signal)
 
     def among(self, rows: NDArray[np.intp], genes: Tensor | slice = slice(None)) -> Rates:
         """Keep these rows, in this order, and these genes. Stages get their slopes from those rows alone."""
@@ -127,10 +143,10 @@ def read_rates(data: Data, rng: np.random.Generator) -> Rates:
         return _on_tracks(data, clock, rng)
     cells = np.sort(rng.permutation(data.matrix.shape[0])[:TESTED_CELLS])
     level, signal, noise = _levels(data.read(data.matrix, cells), data.known(cells))
-    order = States(level, signal).order()
-    cells, level = cells[order], level[torch.as_tensor(order, device=data.device)]
-    known, states = data.known(cells), States(level, signal)
-    rates = Rates(data.source, cells, [level], level, level, signal, noise, np.zeros(len(signal)))
+    states = States(level, signal)
+    at = torch.as_tensor(order := states.order(), device=data.device)
+    cells, level, states, known = cells[order], level[at], states.reordered(at), data.known(cells[order])
+    rates = Rates(data.source, cells, [level], level, level, signal, noise, np.zeros(len(signal)), found_states=states)
     if data.layers:
         change, production = (data.read(layer, cells).expm1_() for layer in data.layers)
         at_rest = fdr_bh(to_rates(change, production, level, states, known), len(signal))
@@ -150,7 +166,7 @@ def _levels(logged: Tensor, known: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Adjust and standardise. Also give each gene's variance beyond counting noise, and the share of that noise."""
     noise = logged.new_tensor(counting_noise(logged[:: len(logged) // NOISE_CELLS + 1].cpu().numpy()))
     level = residualize(logged, known)
-    variance = level.norm(dim=0).square() / len(level)
+    variance = sum_squares(level) / len(level)
     return _without_rounding(level, logged), variance - noise, (noise / variance.clamp_min(1e-12)).clamp_max(1)
 
 

@@ -11,14 +11,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from causal_sc._runtime import block_values
 from causal_sc._stats.regression import partial_out, standardize
-from causal_sc._stats.testing import CONTENDER
+from causal_sc._stats.testing import FOLLOW_UP_Q
 
 from .parents import Parents
 from .states import bend
 from .terms import N_HALVES, N_RUNS, Shortlist, Tests, regress
 
 if TYPE_CHECKING:
+    from .block import Block
     from .rates import Rates
     from .states import States, Trim
 
@@ -30,30 +32,22 @@ CREDIBLE = 0.1  # the probability from which a candidate is always in the regres
 BEND_SHARE = 0.2
 MAX_NOISE = 2 / 3  # without any part of its own, a regulator could not be told from the state
 N_PROBES = 32
-BLOCK_VALUES = 2**23
 
 
 def regulators(
-    rates: Rates,
-    states: States,
-    trim: Trim,
-    sources: Tensor,
-    targets: Tensor,
-    allowed: Tensor,
-    lean: Tensor | None,
-    rng: np.random.Generator,
+    rates: Rates, trim: Trim, block: Block, log_odds: Tensor | None, rng: np.random.Generator
 ) -> tuple[Tensor, pd.DataFrame]:
     """Give a signed ranking as sources by targets, and the table of tests. Both number the genes within those.
 
-    ``lean`` is as for ``Parents``. Only targets that change are tested.
+    ``log_odds`` is as for ``Parents``. Only targets that change are tested.
     """
-    on_track = rates.source == "track"
+    on_track, states, (_, sources, targets, allowed) = rates.source == "track", rates.states, block
     x = trim(torch.cat([shape for level in rates.lags for shape in _shapes(rates, states, level, sources)], 1))
     own = standardize(trim(rates.level[:, targets])) if on_track else None
-    parents, residual, n_cells = _weighed(x, trim(rates.production[:, targets]), own, allowed.T, lean)
+    parents, residual, n_cells = _fit_single_effects(x, trim(rates.production[:, targets]), own, allowed.T, log_odds)
     picked = parents.probability.topk(min(N_CANDIDATES, len(sources))).indices
     usable = forced = parents.probability.gather(1, picked) > CREDIBLE
-    promising = forced.any(1) & torch.as_tensor(rates.at_rest <= CONTENDER, device=x.device)[targets]
+    promising = forced.any(1) & torch.as_tensor(rates.at_rest <= FOLLOW_UP_Q, device=x.device)[targets]
     if on_track:  # values may have either sign, so a regulator may have no effect but to scale that of the others
         partners = torch.cat([sources[picked], targets[:, None]], 1).T
         scans = (standardize(rates.level[:, genes] * residual).T @ x[:, : len(sources)] for genes in partners)
@@ -77,8 +71,8 @@ def regulators(
     return parents.ranking().T, pd.DataFrame({name: values.cpu().numpy() for name, values in found.items()})
 
 
-def _weighed(
-    x: Tensor, y: Tensor, own: Tensor | None, allowed: Tensor, lean: Tensor | None
+def _fit_single_effects(
+    x: Tensor, y: Tensor, own: Tensor | None, allowed: Tensor, log_odds: Tensor | None
 ) -> tuple[Parents, Tensor, Tensor]:
     """Fit as if cells were independent, then with the effective numbers that the residuals show. Also give both."""
     n, n_sources = len(x), allowed.shape[1]
@@ -86,21 +80,21 @@ def _weighed(
     shapes = x.new_tensor([share / lag for lag in lags for share in (1, BEND_SHARE)])
     y = standardize(y if own is None else partial_out(y, own))
     moments = x.T @ x / n, y.T @ x / n, None if own is None else own.T @ x / n
-    parents, n_cells = Parents(*moments, allowed, shapes / shapes.sum(), lean), torch.full_like(y[:1].T, n)
+    parents, n_cells = Parents(*moments, allowed, shapes / shapes.sum(), log_odds), torch.full_like(y[:1].T, n)
     residual = torch.empty_like(y)
     for _ in range(2):
         for _ in range(N_SWEEPS):
             parents.sweep(n_cells)
         residual = torch.addmm(y, x, parents.effect().T, alpha=-1, out=residual)
         residual = residual if own is None else partial_out(residual, own)
-        n_cells = n / _inflation(x[:, :n_sources], residual)[:, None]
+        n_cells = n / _design_effect(x[:, :n_sources], residual)[:, None]
     return parents, residual, n_cells
 
 
 def _shapes(rates: Rates, states: States, level: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
     """Give the regulators' lines and bends. A line is the level that its counts suggest (Carroll et al. 2006).
 
-    That is what the cell's state says of it, and of the rest the share that is not counting noise.
+    That is ``s + (1 - noise / var(x - s)) (x - s)``, where s is what the cell's state predicts of x.
     """
     x = level[:, sources]
     own = x - states.expected(level, sources)
@@ -108,8 +102,11 @@ def _shapes(rates: Rates, states: States, level: Tensor, sources: Tensor) -> tup
     return torch.addcmul(x, own, noise, value=-1), bend(x)
 
 
-def _inflation(x: Tensor, residual: Tensor) -> Tensor:
-    """Say by what factor dependence between cells, and unequal variances, widen each target's errors."""
+def _design_effect(x: Tensor, residual: Tensor) -> Tensor:
+    """Say by what factor dependence between cells, and unequal variances, raise each target's variance (Kish 1965).
+
+    It is ``sum over runs of (x'e)^2 / e'e``, averaged over ``N_PROBES`` standardised sources, and at least 1.
+    """
     x = standardize(x[:, :: -(-x.shape[1] // N_PROBES)])
     size = len(x) // min(N_RUNS, len(x))
     x, residual = (v[: len(x) // size * size].unflatten(0, (-1, size)) for v in (x, residual))
@@ -124,7 +121,7 @@ def _tested(rates: Rates, genes: Tensor, shortlist: Shortlist, trim: Trim, rng: 
     lines = [level[:, distinct] for level in rates.lags]
     blocks = torch.stack([shape.T for x in lines for shape in (x, bend(x))], 1)
     halves = y.new_tensor(rng.permuted(np.tile(np.arange(N_RUNS)[:, None] % 2, N_HALVES), axis=0))
-    step = max(BLOCK_VALUES // (n * genes.shape[1] * (blocks.shape[1] + genes.shape[1] // 2)), 1)
+    step = max(block_values(y.device) // (n * genes.shape[1] * (blocks.shape[1] + genes.shape[1] // 2)), 1)
     parts = [
         regress(y[at], change[at], blocks[genes[at]], Shortlist(*(part[at] for part in shortlist)), trim, halves)
         for at in (slice(first, first + step) for first in range(0, max(len(y), 1), step))

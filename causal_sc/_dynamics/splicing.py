@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from causal_sc._runtime import precise
+from causal_sc._runtime import block_values, precise
 from causal_sc._stats.regression import partial_out, residualize, standardize
 from causal_sc._stats.testing import chi_sf
 
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from .states import States
 
 N_ROUNDS = 8
-BLOCK_GENES = 128
 
 
 def to_rates(spliced: Tensor, unspliced: Tensor, level: Tensor, states: States, known: Tensor) -> NDArray[np.float64]:
@@ -33,28 +32,34 @@ def to_rates(spliced: Tensor, unspliced: Tensor, level: Tensor, states: States, 
 
     ``known`` is an orthonormal basis of the covariates, which may change a gene's ratio.
     """
-    # Every gene has an equal say in c, or the few that fill a secretory cell would set it.
-    say, cell = 1 / unspliced.mean(0).clamp_min(1), torch.ones_like(spliced[:, 0])
+    # Alternate ``g = sum u / sum c s`` over cells and ``c = sum w u / sum w g s`` over genes. The weights w even the
+    # genes out, or the few that fill a secretory cell would set c.
+    gene_weight, cell = 1 / unspliced.mean(0).clamp_min(1), torch.ones_like(spliced[:, 0])
     for _ in range(N_ROUNDS):
         ratio = unspliced.sum(0) / (cell @ spliced).clamp_min(1e-12)
-        cell = (unspliced @ say) / (spliced @ (ratio * say)).clamp_min(1e-12) * (spliced @ (ratio * say) > 0)
-    sizes = []
-    for genes in (slice(first, first + BLOCK_GENES) for first in range(0, level.shape[1], BLOCK_GENES)):
+        cell = (
+            (unspliced @ gene_weight)
+            / (spliced @ (ratio * gene_weight)).clamp_min(1e-12)
+            * (spliced @ (ratio * gene_weight) > 0)
+        )
+    sizes, step = [], max(block_values(level.device) // (2 * len(level)), 1)
+    for genes in (slice(first, first + step) for first in range(0, level.shape[1], step)):
         s, expected = spliced[:, genes] * cell[:, None], states.expected(level, genes, own=False)
         # Counts vary more where there are more. Other genes must say where, or the weights would bias the mean.
         weight = (expected * s.log1p().std(0) / -2).exp_()
         s, u = s * weight, unspliced[:, genes] * weight
         s *= u.sum(0) / s.sum(0).clamp_min(1e-12)
         change = residualize(u - s, known)
-        sizes.append(_unrest(change, (s + u) * weight, level[:, genes], states.scores, states.weights[genes]))
+        sizes.append(_score_test(change, (s + u) * weight, level[:, genes], states.scores, states.weights[genes]))
         spliced[:, genes] = standardize(partial_out(change, standardize(expected)), 1e-7)
         unspliced[:, genes] = standardize(residualize(unspliced[:, genes].log1p(), known), 1e-6)
     return chi_sf(torch.cat(sizes).cpu().numpy(), min(states.scores.shape[1], N_LEADING))
 
 
-def _unrest(change: Tensor, amount: Tensor, level: Tensor, scores: Tensor, weights: Tensor) -> Tensor:
-    """Give the score test's length for the velocity against the leading states, less the gene's own part in them.
+def _score_test(change: Tensor, amount: Tensor, level: Tensor, scores: Tensor, weights: Tensor) -> Tensor:
+    """Test the velocity v against the leading states S, less the gene's own part in them (Rao 1948).
 
+    The result is ``sqrt(U' V^-1 U)``, with ``U = S'v`` and ``V = S' diag(variance) S``.
     A cell's variance is its squared velocity. That is too small where a rare gene has no unspliced read by chance, so
     the test must also pass with a variance in proportion to the ``amount`` of reads.
     """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -47,6 +48,12 @@ class States:
         self.weights = level.new_zeros((level.shape[1], len(self.values)))
         self.weights[genes] = axes / (self.values * len(x)).sqrt()
         self.scores = x @ self.weights[genes]
+
+    def reordered(self, order: Tensor) -> States:
+        """Give the same states with the cells in another order."""
+        states = copy.copy(self)
+        states._x, states.scores = self._x[order], self.scores[order]
+        return states
 
     def expected(self, level: Tensor, genes: Tensor | slice = slice(None), *, own: bool = True) -> Tensor:
         """Give what the states say of these ``genes``. Without ``own``, it holds none of the gene's own noise."""

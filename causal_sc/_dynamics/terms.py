@@ -76,7 +76,7 @@ def regress(y: Tensor, change: Tensor, blocks: Tensor, shortlist: Shortlist, tri
     free = ~(holds & ~usable[..., None]).any(1)
     # What the target's own past explains is no response, and so has no misfit.
     past = slice((width - 1) * depth, width * depth, 2)
-    inertia = (cross[:, None, past] @ inverse(gram[:, past, past]) @ cross[:, past, None])[:, 0] * usable[:, -1:]
+    autoregression = (cross[:, None, past] @ inverse(gram[:, past, past]) @ cross[:, past, None])[:, 0] * usable[:, -1:]
     chosen, used = _select(gram, cross, y.square().mean(1), line, forced & usable, free, n_cells)
     gram = (
         gram.take_along_dim(chosen[..., None], 1).take_along_dim(chosen[:, None], 2) * used[:, None] * used[..., None]
@@ -94,7 +94,7 @@ def regress(y: Tensor, change: Tensor, blocks: Tensor, shortlist: Shortlist, tri
     unique, size = dual @ precision @ x, (dual * slopes).sum(2).clamp_min(0)
     left, scores = residual.square().mean(2) * n / (n - used.sum(1, keepdim=True)), unique * residual
     runs = _by_run(scores)
-    floor = size * (left * MIN_ERROR**2 + MISFIT**2 * (fitted.square().mean(2) - size - inertia).clamp_min(0))
+    floor = size * (left * MIN_ERROR**2 + MISFIT**2 * (fitted.square().mean(2) - size - autoregression).clamp_min(0))
     # Single cells count with the residual of the null, so that a few that are high in both genes cannot carry a pair.
     single = scores.addcmul_(unique, unique).square_().sum(2)
     variance = torch.stack([runs.square().sum(2) / n**2, single / n**2, size * left / n]).amax(0)

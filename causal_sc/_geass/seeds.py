@@ -74,8 +74,8 @@ def find_seeds(
 
     groups, alone = strongest(together.clamp(-4 * NOISE_Z, 4 * NOISE_Z)), z.new_ones(len(z)).diag()
     v = torch.cat([alone, groups])
-    promise = softshrink(torch.cat([evidence.T, groups @ evidence.T]) * (v == 0), NOISE_Z).norm(dim=1)
-    v = v[promise.topk(min(n_starts, len(v))).indices]
+    excess = softshrink(torch.cat([evidence.T, groups @ evidence.T]) * (v == 0), NOISE_Z).norm(dim=1)
+    v = v[excess.topk(min(n_starts, len(v))).indices]
     for _ in range(N_ROUNDS):
         u = strongest(v @ evidence.T * (v == 0))
         v = strongest(u @ evidence * (u == 0))

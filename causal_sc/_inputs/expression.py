@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from causal_sc._matrix import Matrix
+from causal_sc._stats.counts import LARGEST_LOG
 
 from .depth import already_divided, recorded_depth, were_counted, without_other_features
 from .features import is_gene
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
 logger = logging.getLogger("causal_sc")
-
-LARGEST_LOG = 25  # log2 of counts per million stays under 20
 
 
 @dataclass(frozen=True)

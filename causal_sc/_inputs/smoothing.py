@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from causal_sc._stats.testing import critical_z
+
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
@@ -17,9 +19,10 @@ SMOOTHED_LAYER = re.compile(r"M[su]|(?i:(?!.*(un|non?|pre)[-_ ]?(smooth|imput)).
 
 # With fewer cells, neighbours are far apart. With fewer genes, cells are near each other by chance.
 MIN_CELLS, MIN_GENES = 300, 20
-# These bound the cost. The ratios below then have a standard error of about 0.02.
+# These bound the cost.
 MAX_CELLS, MAX_GENES, N_QUERIES, N_FOLDS = 10_000, 400, 500, 4
 N_NEIGHBOURS = 30
+FALSE_ALARM = 1e-3
 SERIAL_ROWS = 10  # rows this close may be one system at successive times, whose noise is rightly shared
 
 
@@ -34,6 +37,7 @@ class Variogram:
     residual_ratio: float  # the same, after regression on the other genes
     nugget: float  # half the squared difference from the nearest neighbour, as a share of the variance
     uniqueness: float  # the share of variance that regression on the other genes leaves
+    se: float  # of either ratio, where each cell has noise of its own
 
 
 def is_smoothed(raw: Matrix, logged: Matrix, mean: NDArray, detected: NDArray, *, counted: bool) -> bool:
@@ -59,11 +63,17 @@ def is_smoothed(raw: Matrix, logged: Matrix, mean: NDArray, detected: NDArray, *
         return False
     # Measured ratios are 0.87 or more, and those of means over up to 30 neighbours 0.8 or less. Tight linear
     # relations among genes lower the first ratio too, but not the second.
-    return found.ratio < 0.83 and (found.residual_ratio < 0.93 or found.uniqueness < 0.01)
+    # In a small panel the second must also differ from 1 by more than chance.
+    limit = min(0.93, 1 - float(critical_z(FALSE_ALARM)) * found.se)
+    return found.ratio < 0.83 and (found.residual_ratio < limit or found.uniqueness < 0.01)
 
 
 def variogram(x: NDArray[np.float32], rows: NDArray[np.intp]) -> Variogram:
-    """Find neighbours in all folds of genes but one, and compare them in that one. ``rows`` are ascending."""
+    """Find neighbours in all folds of genes but one, and compare them in that one. ``rows`` are ascending.
+
+    A mean of q squared normal differences, of which mutual neighbours repeat up to half, has a relative variance of at
+    most ``4 / q``. The median of p such means has ``pi / 2p`` times that.
+    """
     z = (x - x.mean(0)) / np.maximum(x.std(0), 1e-12)
     correlation, queries = (z.T @ z).astype(float) / len(z), _evenly(len(z), N_QUERIES)
     serial = np.abs(rows[queries, None] - rows) <= SERIAL_ROWS
@@ -86,6 +96,7 @@ def variogram(x: NDArray[np.float32], rows: NDArray[np.intp]) -> Variogram:
         residual_ratio=float(np.median(left[0] / left[-10:].mean(0))),
         nugget=float(np.median(by_gene[0]) / 2),
         uniqueness=float(np.median(np.concatenate(uniqueness))),
+        se=float(np.sqrt(2 * np.pi / (len(queries) * z.shape[1]))),
     )
 
 

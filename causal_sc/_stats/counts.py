@@ -9,6 +9,7 @@ import numpy as np
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+LARGEST_LOG = 25  # log2 of counts per million stays under 20, so larger values were not logged
 EXACT_COUNTS = 50  # float32 tells whole numbers apart up to here, even through a logarithm
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from causal_sc._runtime import batch_values, precise
+from causal_sc._runtime import batch_values, block_values, precise
 
 if TYPE_CHECKING:
     import numpy as np
@@ -56,13 +57,17 @@ def eigen(matrix: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def orthonormal(columns: Tensor) -> Tensor:
-    """Give an orthonormal basis of the columns' span, without the directions that only rounding supports."""
+    """Give an orthonormal basis of the columns' span, without the directions that only rounding supports.
+
+    It is ``X V L^(-1/2)``, for ``X'X = V L V'``.
+    """
     if not columns.shape[1]:
         return columns
-    wide = precise(columns)
-    values, vectors = torch.linalg.eigh(wide.T @ wide)
-    real = values > 1e-9 * values[-1].clamp_min(1e-20)
-    return (wide @ (vectors[:, real] * values[real].rsqrt())).to(columns)
+    parts = columns.split(max(block_values(columns.device) // columns.shape[1], 1))
+    values, vectors = torch.linalg.eigh(reduce(torch.add, (wide.T @ wide for wide in map(precise, parts))))
+    first = len(values) - int((values > 1e-9 * values[-1].clamp_min(1e-20)).sum())
+    whitening = vectors[:, first:] * values[first:].rsqrt()
+    return torch.cat([(precise(part) @ whitening).to(columns) for part in parts])
 
 
 def extend(basis: Tensor, columns: Tensor) -> Tensor:
@@ -98,9 +103,9 @@ def partial_out_(y: Tensor, x: Tensor) -> Tensor:
 
 
 def inverse(matrix: Tensor, ridge: float = 1e-4) -> Tensor:
-    """Invert a batch of correlation matrices that may be singular."""
+    """Give ``(R + ridge I)^-1`` for a batch of correlation matrices, without waiting for the device."""
     eye = torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
-    return torch.linalg.inv(precise(matrix + ridge * eye)).to(matrix)
+    return torch.linalg.inv_ex(precise(matrix + ridge * eye)).inverse.to(matrix)
 
 
 def gram_inverse(x: Tensor) -> Tensor:

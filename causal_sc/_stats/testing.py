@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 #: The floor of a correlation's standard error. Beyond 10,000 cells, what adjustment leaves outweighs sampling.
 MIN_ERROR = 0.01
 #: Pairs up to this q-value get the further tests of an edge. It is fixed, so that no q-value depends on ``fdr``.
-CONTENDER = 0.25
+FOLLOW_UP_Q = 0.25
 POWER = 0.8
 NORMAL_MAD = 0.6745  # the median size of a standard normal
 

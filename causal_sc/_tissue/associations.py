@@ -134,8 +134,8 @@ def scan(
         targets = sinks.genes[run]
         spilled = spillover.from_types(cells, targets, receiver) if are_types else None
         found = exposed.test(cells.columns(targets, rows), spilled)
-        hopeful = screened[at][:, cells.tensor(run)].abs() > threshold
-        i, j, (weight, se, z) = listed(hopeful & found.checked & (found.z > threshold), *found[:3])
+        passed = screened[at][:, cells.tensor(run)].abs() > threshold
+        i, j, (weight, se, z) = listed(passed & found.checked & (found.z > threshold), *found[:3])
         yield pd.DataFrame({
             "source": sources[own][i], "target": targets[j], "receiver": receiver, "scale": exposure.scale,
             "weight": weight, "se": se, "z": z,

@@ -15,6 +15,7 @@ from torch import Tensor
 from causal_sc._geass.settings import POOLED
 from causal_sc._operator import Operator
 from causal_sc._runtime import copied, empty
+from causal_sc._stats.counts import LARGEST_LOG
 from causal_sc._stats.regression import MIN_DOF, batch_rows, orthonormal, standardize, sum_squares
 
 from .kernels import SIZES, kernels
@@ -35,7 +36,6 @@ PATCH_CELLS = 2500
 BLOCK_VALUES = 2**25  # in one array of cells by genes
 MIN_RECEIVERS = 200
 N_REGIONS = 16
-LARGEST_LOG = 25  # larger values are on some other scale
 DEPTH_GENES = 20  # in a smaller panel, the number of detected genes is little more than the genes under test
 
 
@@ -69,7 +69,7 @@ class Stratum:
     """A run of cells that is adjusted by itself: one receiver type, or all that are too rare to be one.
 
     ``group`` codes type and slide. ``basis`` spans the cells' own covariates, centred in those groups, and
-    ``coefficients`` and ``means`` are what the genes lost to both. ``unfilled`` is each group's mean of
+    ``coefficients`` and ``means`` are what the genes lost to both. ``sensitivity`` is each group's mean of
     ``exp(-level)``, which sets how far a stray count moves a gene.
     """
 
@@ -80,7 +80,7 @@ class Stratum:
     basis: Tensor
     coefficients: Tensor
     means: Tensor
-    unfilled: Tensor
+    sensitivity: Tensor
 
     def centre_(self, x: Tensor) -> Tensor:
         """Subtract each group's mean, in place."""
@@ -271,12 +271,12 @@ class Cells:
         members = sparse.csr_array((np.ones(len(codes), bool), (codes, np.arange(len(codes)))))
         group, mean, level = self.tensor(codes), Operator(members, self.device, average=True), self.residual[rows]
         basis = orthonormal(standardize(own[rows] - mean(own[rows])[group]))
-        means, unfilled = mean(level), torch.cat([mean(part.neg().exp_()) for part in level.split(64, 1)], 1)
+        means, sensitivity = mean(level), torch.cat([mean(part.neg().exp_()) for part in level.split(64, 1)], 1)
         coefficients = basis.T @ _add_by_group_(level, -means, group)
         level.addmm_(basis, coefficients, alpha=-1)
         # What rounding leaves of a gene that is constant here must not be scaled up into data.
         level *= sum_squares(level).sqrt() > 1e-4 * len(level) ** 0.5 * means.abs().amax(0)
-        return Stratum(receiver, rows, group, mean, basis, coefficients, means, unfilled)
+        return Stratum(receiver, rows, group, mean, basis, coefficients, means, sensitivity)
 
 
 def take_columns(x: Tensor, at: Tensor) -> Tensor:

@@ -35,7 +35,7 @@ LEVEL = 0.01  # at which the three signs of a direction must be significant toge
 FAR = (2, 6)  # the far cells lie this many times the cells in range along the curve: two to three radii away
 
 
-def lean(exposure: Exposure, receiver: int, pairs: Pairs, back: Pairs) -> NDArray[np.int8]:
+def orientation(exposure: Exposure, receiver: int, pairs: Pairs, back: Pairs) -> NDArray[np.int8]:
     """Give 1 where ``pairs`` act as listed, -1 where they act as ``back`` has them, and 0 where the data do not say.
 
     Read backwards, the receivers are the senders.
@@ -44,8 +44,8 @@ def lean(exposure: Exposure, receiver: int, pairs: Pairs, back: Pairs) -> NDArra
     sends = torch.zeros((cells.n, 1), dtype=torch.float32, device=cells.device)
     sends[cells.rows_of(receiver)] = 1
     back = replace(back, source=back.source * sends)
-    forward = torch.hypot(_curvature(exposure, receiver, pairs), _misfit(exposure, POOLED, back))
-    backward = torch.hypot(_curvature(exposure, POOLED, back), _misfit(exposure, receiver, pairs))
+    forward = torch.hypot(_curvature(exposure, receiver, pairs), _autocorrelation_deficit(exposure, POOLED, back))
+    backward = torch.hypot(_curvature(exposure, POOLED, back), _autocorrelation_deficit(exposure, receiver, pairs))
     lead, best = torch.stack([forward - backward, torch.maximum(forward, backward)]).cpu().numpy()
     return (np.sign(lead) * (np.abs(lead) > MARGIN) * (chi_sf(best, 3) < LEVEL)).astype(np.int8)
 
@@ -58,6 +58,7 @@ def _residuals(exposure: Exposure, receiver: int, columns: list[Tensor], given: 
 
 
 def _z(exposure: Exposure, receiver: int, x: Tensor, y: Tensor) -> Tensor:
+    """Give ``x'y`` over its spatially robust standard error, column by column."""
     variance = paired_variance(*(spectrum(exposure.cells, column, receiver) for column in (x, y)))
     return z_of((x * y).sum(0), variance)
 
@@ -77,7 +78,7 @@ def _curvature(exposure: Exposure, receiver: int, pairs: Pairs) -> Tensor:
     return (bends - (slope(sink, line) * slope(line, sink)) * _z(exposure, receiver, line, sink).abs()).clamp_min(0)
 
 
-def _misfit(exposure: Exposure, receiver: int, pairs: Pairs) -> Tensor:
+def _autocorrelation_deficit(exposure: Exposure, receiver: int, pairs: Pairs) -> Tensor:
     """Give the z by which ``e'(near(e) - far(e))`` falls below zero, for the residuals e of sink on exposure.
 
     ``near`` is ``W W'`` without its diagonal: the cells that share neighbours.

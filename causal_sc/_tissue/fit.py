@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 #: Patches of this many cells are tested. With ``MIN_ERROR``, a receiver's error stops falling at 10,000 cells.
 TESTED_CELLS, TESTED_PER_TYPE = 20_000, 10_000
 N_FOLLOWED_ASSOCIATIONS = 10
-N_FOLLOWED_UNEVEN = 30
+N_FOLLOWED_HETEROGENEOUS = 30
 
 
 @dataclass(frozen=True)
@@ -103,12 +103,12 @@ def fit(
     if settings.network:
         programmes = find_programmes(exposures, candidates, torch_stream(rng, device), settings.penalty)
     modules = module_edges(exposures, programmes, candidates) if settings.fdr else ()
-    edges = edge_tests.edges(exposures, scanned.hopeful, modules, candidates, family.edges)
+    edges = edge_tests.edges(exposures, scanned.shortlist, modules, candidates, family.edges)
     called = edges[edges["qvalue"] <= level]
     associations = _associations(scanned, called, family, cells.n_genes)
     associations = associations[associations["qvalue"] <= level][:MAX_ASSOCIATIONS]
     sets = None if target_sets is None else against_target_sets(exposures, target_sets)
-    chosen = _worth_following(exposures, called, associations, scanned.uneven, family.edges, len(layout.rank))
+    chosen = _pairs_to_follow(exposures, called, associations, scanned.heterogeneous, family.edges, len(layout.rank))
     if (n_tested := cells.n) < len(layout.rank):
         panel, n_scales = _panel(cells, chosen[KEYS[:2]], *(genes for genes, _ in programmes.inputs)), len(exposures)
         del cells, exposures, modules  # the tested cells make room for all
@@ -154,11 +154,11 @@ def _associations(scanned: Scan, edges: pd.DataFrame, family: Family, n_genes: i
     return table.reset_index(drop=True)
 
 
-def _worth_following(
+def _pairs_to_follow(
     exposures: list[Exposure],
     edges: pd.DataFrame,
     associations: pd.DataFrame,
-    uneven: pd.DataFrame,
+    heterogeneous: pd.DataFrame,
     n_tests: int,
     n_cells: int,
 ) -> pd.DataFrame:
@@ -166,10 +166,12 @@ def _worth_following(
     limit = n_followed(n_cells)
     others = associations.merge(edges[KEYS[:2]].drop_duplicates(), how="left", indicator=True)
     others = others[others["_merge"] == "left_only"].drop_duplicates(KEYS[:2])[:N_FOLLOWED_ASSOCIATIONS]
-    uneven = uneven.drop_duplicates(KEYS[:2])[:N_FOLLOWED_UNEVEN]
-    uneven = uneven[chi_sf(uneven["z"]) * n_tests <= 1]
-    uneven = edge_tests.tested(exposures, uneven).assign(curved=False, as_edge=True, reason="uneven", qvalue=np.nan)
-    parts = [edges[:limit].assign(as_edge=True, reason="edge"), uneven]
+    heterogeneous = heterogeneous.drop_duplicates(KEYS[:2])[:N_FOLLOWED_HETEROGENEOUS]
+    heterogeneous = heterogeneous[chi_sf(heterogeneous["z"]) * n_tests <= 1]
+    heterogeneous = edge_tests.tested(exposures, heterogeneous).assign(
+        curved=False, as_edge=True, reason="uneven", qvalue=np.nan
+    )
+    parts = [edges[:limit].assign(as_edge=True, reason="edge"), heterogeneous]
     parts.append(others.assign(curved=False, as_edge=False, reason="association"))
     columns = [*KEYS, "weight", "qvalue", "curved", "as_edge", "reason"]
     return stacked([parts[0][columns], *parts[1:]]).drop_duplicates(KEYS[:3])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from causal_sc._geass.settings import POOLED
-from causal_sc._stats.regression import FLAT, batch_residualize, gram_inverse, standardize
+from causal_sc._stats.regression import FLAT, MIN_DOF, batch_residualize, gram_inverse, standardize
 from causal_sc._stats.robust import Spectrum, paired_variance
 from causal_sc._stats.testing import chi_sf, fdr_bh
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
+    from .cells import Cells
     from .exposure import Exposure
 
 DETAIL_VALUES = 2**21  # cells times pairs for which distances and senders are worked out
@@ -46,6 +47,20 @@ class Followed:
     senders: pd.DataFrame
 
 
+class _Types(NamedTuple):
+    """Each cell's ``share`` in each type, and the ``members`` of the types that can be receivers, along the curve."""
+
+    share: Tensor
+    members: dict[int, Tensor]
+
+    @classmethod
+    def of(cls, cells: Cells, share: NDArray[np.float32]) -> _Types:
+        kind, fewest = share.argmax(1), max(MIN_RECEIVERS // 4, 3 * share.shape[1])
+        kind = kind if cells.curve_order(POOLED) is None else kind[np.argsort(cells.layout.rank)]
+        common = np.flatnonzero(np.bincount(kind) >= fewest).tolist()
+        return cls(cells.tensor(share), {code: cells.tensor(np.flatnonzero(kind == code)) for code in common})
+
+
 def follow(exposures: list[Exposure], pairs: pd.DataFrame, labels: Mapping[str, NDArray[np.float32]]) -> Followed:
     """Describe ``pairs``. Those with ``as_edge`` are adjusted as edges are, the others as associations.
 
@@ -55,7 +70,7 @@ def follow(exposures: list[Exposure], pairs: pd.DataFrame, labels: Mapping[str, 
     values = np.full((2, cells.n, len(pairs)), np.nan, np.float32)
     detailed = list(pairs[: max(DETAIL_VALUES // cells.n, MIN_DETAILED)].itertuples())
     of_genes = {(pair.source, pair.target): pair for pair in reversed(detailed) if pair.source < cells.n_genes}
-    shares = {name: cells.tensor(mixture[cells.index]) for name, mixture in labels.items()}
+    shares = {name: _Types.of(cells, mixture[cells.index]) for name, mixture in labels.items()}
     by_sender, distances = {}, []
     for exposure in exposures:  # one range's covariates are held at a time
         for as_edge, table in pairs[pairs["scale"] == exposure.scale].groupby("as_edge"):
@@ -88,8 +103,8 @@ def _association_columns(exposure: Exposure, receiver: int, rows: pd.DataFrame) 
     return standardize(mean, 1e-9), standardize(cells.columns(rows["target"], own), 1e-9)
 
 
-def _slopes(x: Tensor, y: Tensor) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Regress ``y`` on all of ``x``, with rows along the curve. A column that is empty gets NaN.
+def _slopes(x: Tensor, y: Tensor) -> Tensor:
+    """Regress ``y`` on all of ``x``, with rows along the curve. Give the slopes and their errors, NaN where x is empty.
 
     The slopes are ``Z'y`` for ``Z = X (X'X)^-1``, so their variance is that of ``Z'e``.
     """
@@ -97,8 +112,7 @@ def _slopes(x: Tensor, y: Tensor) -> tuple[NDArray[np.float32], NDArray[np.float
     influence = x @ gram_inverse(x.T)
     slopes = influence.T @ y
     se = paired_variance(Spectrum.of(influence), Spectrum.of(y - x @ slopes)).sqrt()
-    slopes, se = torch.stack([slopes[:, 0], se]).masked_fill_(se == 0, torch.nan).cpu().numpy()
-    return slopes, se
+    return torch.stack([slopes[:, 0], se]).masked_fill_(se == 0, torch.nan)
 
 
 def _parts(exposure: Exposure, receiver: int, pair: Any, parts: Tensor) -> tuple[Tensor, Tensor]:
@@ -120,25 +134,33 @@ def _by_distance(exposures: list[Exposure], pairs: list[Any]) -> Iterator[tuple[
         sums = torch.stack([total[cells.rows_of(pair.receiver), at] for total in within], 1)
         shells = sums - torch.nn.functional.pad(sums, (1, 0))[:, :-1]
         limits = [0.0, *(exposure.distance(pair.receiver) for exposure in exposures)]
-        slopes = _slopes(*_parts(exposures[-1], pair.receiver, pair, shells))
+        slopes = _slopes(*_parts(exposures[-1], pair.receiver, pair, shells)).cpu().numpy()
         yield from ((pair.Index, *row) for row in zip(limits, limits[1:], *slopes, strict=False))
 
 
-def _by_sender(exposure: Exposure, pair: Any, name: str, share: Tensor) -> Iterator[tuple[Any, ...]]:
+def _by_sender(exposure: Exposure, pair: Any, name: str, types: _Types) -> Iterator[tuple[Any, ...]]:
     """Yield, for each receiver type, the effect that the pair would have if all neighbours were of one type.
 
     The exposure is split by the senders' types, and the sink is regressed on all parts together. So a type's effect
     is per transcript, however common the type is.
     """
-    cells = exposure.cells
+    cells, share = exposure.cells, types.share
+    if not types.members:
+        return
     # A type that never has the source sends none, whatever adjustment leaves of it.
     makes = share.T @ (cells.level([pair.source]).abs() > FLAT).float() > 0
-    x, y = _parts(exposure, POOLED, pair, exposure.mean(share * makes.T * cells.columns([pair.source])))
-    kind, rows = cells.in_curve_order(share.argmax(1), POOLED), []
-    for receiver in range(share.shape[1]):
-        if len(own := torch.nonzero(kind == receiver)[:, 0]) >= max(MIN_RECEIVERS // 4, 3 * share.shape[1]):
-            scale = x[own].sum(1).std().clamp_min(1e-9)
-            found = enumerate(zip(*_slopes(x[own] / scale, standardize(y[own], 1e-9)), strict=True))
-            rows += [(pair.Index, name, sender, receiver, weight, se) for sender, (weight, se) in found if se > 0]
+    parts = exposure.mean(share * makes.T * cells.columns([pair.source]))
+    (x, y), in_reach = _parts(exposure, POOLED, pair, parts), cells.in_curve_order(parts != 0, POOLED)
+    fits = []
+    for own in types.members.values():
+        # A type that only a few of the receivers have in range would get their noise as its effect.
+        seen = x[own] * (in_reach[own].sum(0) >= MIN_DOF)
+        fits.append(_slopes(seen / seen.sum(1).std().clamp_min(1e-9), standardize(y[own], 1e-9)))
+    rows = [
+        (pair.Index, name, sender, receiver, weight, se)
+        for receiver, fit in zip(types.members, torch.stack(fits).cpu().numpy(), strict=True)
+        for sender, (weight, se) in enumerate(fit.T)
+        if se > 0
+    ]
     qvalues = fdr_bh(chi_sf([weight / se for *_, weight, se in rows]), len(rows))
     yield from ((*row, qvalue) for row, qvalue in zip(rows, qvalues, strict=True))

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 SIZES = (6, 15, 40, 100)
 WIDEST_SHARE = 0.1  # a range that holds more of the cells than this is a region, and is not tested
 REGION_ANCHORS = 6
-QUERY_CELLS = 50_000
+QUERY_CELLS = 10_000
 
 
 @dataclass(frozen=True)
@@ -49,23 +49,22 @@ def _by_distance(layout: Layout, sizes: list[int]) -> list[Kernel]:
     """Take the nearest cells, but none that ties with a cell left out, as on a grid: order must not matter."""
     points, limit = set_apart(layout.position, layout.piece)
     tree, n = KDTree(points), len(points)
-    parts: list[list[tuple[NDArray, NDArray, NDArray]]] = [[] for _ in sizes]
+    starts = np.zeros((len(sizes), n + 1), sparse.get_index_dtype(maxval=n * sizes[-1]))
+    indices, radius = [np.empty(n * size, starts.dtype) for size in sizes], np.empty((len(sizes), n), np.float32)
     for first in range(0, n, QUERY_CELLS):
-        distance, index = tree.query(
-            points[first : first + QUERY_CELLS], sizes[-1] + 2, distance_upper_bound=limit, workers=-1
-        )
-        other = index != first + np.arange(len(index))[:, None]
-        for part, size in zip(parts, sizes, strict=True):
+        stop = min(first + QUERY_CELLS, n)
+        distance, index = tree.query(points[first:stop], sizes[-1] + 2, distance_upper_bound=limit, workers=-1)
+        other = index != np.arange(first, stop)[:, None]
+        for at, size in enumerate(sizes):
             own = np.s_[:, : size + 1]
             inside = other[own] & (distance[own] < (1 - 1e-6) * distance[:, size + 1, None])
-            radius = np.where(inside, distance[own], 0).max(1)
-            part.append((index[own][inside].astype(np.int32), inside.sum(1), radius.astype(np.float32)))
-    found = []
-    for part in parts:
-        index, count, radius = map(np.concatenate, zip(*part, strict=True))
-        starts = np.append(0, np.cumsum(count)).astype(sparse.get_index_dtype(maxval=len(index)))
-        found.append(Kernel(sparse.csr_array((np.ones(len(index), bool), index, starts), (n, n)), radius))
-    return found
+            radius[at, first:stop] = np.where(inside, distance[own], 0).max(1)
+            starts[at, first + 1 : stop + 1] = starts[at, first] + np.cumsum(inside.sum(1))
+            indices[at][starts[at, first] : starts[at, stop]] = index[own][inside]
+    return [
+        Kernel(sparse.csr_array((np.ones(start[-1], bool), index[: start[-1]], start), (n, n)), reach)
+        for index, start, reach in zip(indices, starts, radius, strict=True)
+    ]
 
 
 def _by_steps(links: sparse.csr_array, sizes: list[int]) -> list[Kernel]:

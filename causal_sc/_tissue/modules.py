@@ -17,7 +17,7 @@ from torch import Tensor
 
 from causal_sc._stats.regression import standardize
 from causal_sc._stats.robust import cross_variance
-from causal_sc._stats.testing import CONTENDER, chi_sf, fdr_bh, under_dependence
+from causal_sc._stats.testing import FOLLOW_UP_Q, chi_sf, fdr_bh, under_dependence
 
 from . import direction
 from .edges import tested
@@ -63,7 +63,7 @@ def module_edges(exposures: list[Exposure], found: Programmes, candidates: Candi
     # Where the cell's own states stay in, a module read backwards takes in every gene that resembles its sources.
     for row in found.table.sort_values("given", key=lambda given: given != Given.STATES, kind="stable").itertuples():
         own, held_out = found.members[found.members["programme"] == row.Index], row.edge_pvalue * n_genes
-        if held_out > CONTENDER or taken & set(own["gene"]):
+        if held_out > FOLLOW_UP_Q or taken & set(own["gene"]):
             continue
         given = Given.STATES_AROUND if row.given == Given.STATES_AROUND else Given.STATES
         context, own = Context(exposures[row.scale], row.receiver, given), own[own["is_sink"]]
@@ -79,12 +79,14 @@ def module_edges(exposures: list[Exposure], found: Programmes, candidates: Candi
         qvalue = np.maximum(np.maximum.outer(*np.split(by_gene, [len(sources.genes)])), held_out).ravel()
         ends = [genes.ravel() for genes in np.meshgrid(sources.genes, sinks.genes, indexing="ij")]
         g, f = sources.total(cells), sinks.total(cells)
-        lean = direction.lean(*context[:2], Pairs.of_scores(cells, g, f), Pairs.of_scores(cells, f, g))[0]
-        source, target = ends[::-1] if lean < 0 else ends
+        orientation = direction.orientation(*context[:2], Pairs.of_scores(cells, g, f), Pairs.of_scores(cells, f, g))[0]
+        source, target = ends[::-1] if orientation < 0 else ends
         table = pd.DataFrame({"source": source, "target": target, "receiver": row.receiver, "scale": row.scale})
-        table = table.assign(qvalue=qvalue, directed=bool(lean), sign=np.outer(sources.signs, sinks.signs).ravel())
-        table = tested(exposures, table[candidates.permits(source, target) & (qvalue <= CONTENDER)]).merge(table)
-        yield table[table.pop("sign") * table["weight"] > table["se"]]  # the pair itself must lean the same way
+        table = table.assign(
+            qvalue=qvalue, directed=bool(orientation), sign=np.outer(sources.signs, sinks.signs).ravel()
+        )
+        table = tested(exposures, table[candidates.permits(source, target) & (qvalue <= FOLLOW_UP_Q)]).merge(table)
+        yield table[table.pop("sign") * table["weight"] > table["se"]]  # the pair itself must have the same sign
 
 
 def _members(context: Context, candidates: Candidates, sinks: Side) -> tuple[Side, Side] | None:

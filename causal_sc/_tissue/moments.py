@@ -146,5 +146,5 @@ def passing(z: Tensor, threshold: float) -> tuple[NDArray[np.intp], NDArray[np.i
 def listed(marks: Tensor, *values: Tensor) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.float32]]:
     """Give the rows and columns that are marked, and each of ``values`` there."""
     at = torch.nonzero(marks).T
-    rows, columns = at.cpu().numpy()
-    return rows, columns, torch.stack([part[at[0], at[1]] for part in values]).cpu().numpy()
+    found = torch.stack([*at.float(), *(part[at[0], at[1]] for part in values)]).cpu().numpy()  # one wait, not two
+    return found[0].astype(np.intp), found[1].astype(np.intp), found[2:]

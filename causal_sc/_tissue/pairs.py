@@ -94,14 +94,14 @@ class Evidence:
 
 
 def adjusted(
-    exposure: Exposure, receiver: int, pairs: Pairs, givens: Sequence[Given], rivals: Sequence[Tensor] = ()
+    exposure: Exposure, receiver: int, pairs: Pairs, givens: Sequence[Given], competitors: Sequence[Tensor] = ()
 ) -> list[Residuals]:
     """Give the residuals under each of the ascending ``givens``. Without states, the regression is the plain one.
 
-    ``rivals`` are more covariates. The sets are nested, so each step removes only what is new in it.
+    ``competitors`` are more covariates. The sets are nested, so each step removes only what is new in it.
     """
     strata, parts = exposure.cells.strata_of(receiver), [list[tuple[Tensor, ...]]() for _ in givens]
-    columns, widths = _variables(exposure, receiver, pairs, givens[-1], rivals)
+    columns, widths = _variables(exposure, receiver, pairs, givens[-1], competitors)
     sizes = [len(stratum.group) for stratum in strata]
     for stratum, *own in zip(strata, *(column.split(sizes) for column in columns), strict=True):
         stack = torch.stack(own, 1)
@@ -119,13 +119,13 @@ def adjusted(
 
 
 def _variables(
-    exposure: Exposure, receiver: int, pairs: Pairs, widest: Given, rivals: Sequence[Tensor]
+    exposure: Exposure, receiver: int, pairs: Pairs, widest: Given, competitors: Sequence[Tensor]
 ) -> tuple[list[Tensor], dict[Given, int]]:
     """List what is seen, the exposure, the sink, and then each pair's own covariates. Also count those of each set."""
     cells, rows = exposure.cells, exposure.cells.rows_of(receiver)
     seen = exposure.mean(pairs.sent)
     columns = [seen[rows], exposure.mean(pairs.source, rows), pairs.sink[rows], exposure.region(pairs.source, rows)]
-    columns += [rival[rows] for rival in rivals]
+    columns += [competitor[rows] for competitor in competitors]
     widths = {Given.TYPES: len(columns)}
     if widest >= Given.STATES_AROUND and cells.adjust:
         columns += [pairs.source[rows], pairs.spilled[rows], exposure.mean(pairs.sink, rows)]
@@ -146,12 +146,14 @@ def evaluate(
     exposure: Exposure,
     receiver: int,
     pairs: Pairs,
-    rivals: Sequence[Tensor] = (),
+    competitors: Sequence[Tensor] = (),
     states: tuple[Given, ...] = (Given.STATES_AROUND, Given.STATES),
 ) -> Evidence:
     """Test pairs in one receiver. A pair passes as a line, or as a line and a bump, at half the level each."""
-    plain, *with_states = adjusted(exposure, receiver, pairs, (Given.TYPES, *states), rivals)
-    z_plain = _correlate(exposure, receiver, plain, Given.TYPES)[2] * _beyond_likeness(exposure, receiver, pairs, plain)
+    plain, *with_states = adjusted(exposure, receiver, pairs, (Given.TYPES, *states), competitors)
+    z_plain = _correlate(exposure, receiver, plain, Given.TYPES)[2] * _share_beyond_spillover(
+        exposure, receiver, pairs, plain
+    )
     fits = [
         torch.stack(_correlate(exposure, receiver, found, given))
         for found, given in zip(with_states, states, strict=True)
@@ -171,11 +173,16 @@ def evaluate(
 
 
 def _line_or_bend(z: NDArray[np.float32]) -> NDArray[np.float64]:
+    """Give the smaller p-value of ``z_line^2`` on one degree of freedom and ``z_line^2 + z_bend^2`` on two."""
     return np.minimum(chi_sf(z[0]), chi_sf(np.hypot(*z), 2))
 
 
-def _beyond_likeness(exposure: Exposure, receiver: int, pairs: Pairs, plain: Residuals) -> Tensor:
-    """Give the share of the plain effect that the genes' covariance within a cell cannot explain."""
+def _share_beyond_spillover(exposure: Exposure, receiver: int, pairs: Pairs, plain: Residuals) -> Tensor:
+    """Give the share of the plain effect that the genes' covariance within a cell cannot explain.
+
+    It is ``1 - bound / |cov(line, response)|``, with ``bound = max(2 MAX_RATE c, PATCH_SHARE k0 c') / k``. Here c is
+    the covariance within a cell, c' the same given the states, k0 the number of touching cells and k that in range.
+    """
     cells, rows, product = exposure.cells, exposure.cells.rows_of(receiver), (plain.line * plain.response).mean(0)
     rest, source, sign = partial_out(plain.response, plain.line), pairs.source[rows], product.sign()
     anywhere = pairs.source * pairs.sink
@@ -199,7 +206,11 @@ def _beyond_likeness(exposure: Exposure, receiver: int, pairs: Pairs, plain: Res
 
 
 def _correlate(exposure: Exposure, receiver: int, found: Residuals, given: Given) -> tuple[Tensor, Tensor, Tensor]:
-    """Give the partial correlations of the line and the bend, with their standard errors and z values."""
+    """Give the partial correlations of the line and the bend, with their standard errors and z values.
+
+    ``z = x'y / sqrt(v)``, where v is the larger of the Haar and the cluster variance, over the share of the degrees of
+    freedom that is left, and at least ``error^2 x'x y'y``.
+    """
     cells, y = exposure.cells, found.response
     of_response, results = spectrum(cells, y, receiver), []
     for x in (found.line, found.bend):

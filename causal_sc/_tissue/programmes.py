@@ -120,9 +120,9 @@ class Programmes:
         return cls(table, members, nobody, nobody, np.zeros(cells.n_genes, np.float32), None)
 
 
-def held_out(cells: Cells) -> Tensor:
+def held_out(cells: Cells) -> NDArray[np.bool_]:
     """Mark every third of ``N_PIECES`` equal stretches of the curve."""
-    return cells.tensor(cells.layout.rank * N_PIECES // cells.n % 3 == 1)
+    return cells.layout.rank * N_PIECES // cells.n % 3 == 1
 
 
 def find_programmes(
@@ -174,10 +174,11 @@ def find_programmes(
 def _training_rows(context: Context) -> Tensor:
     """Give positions within the receiver's rows, along the curve. Many cells are thinned in runs."""
     cells = context.exposure.cells
-    free = ~held_out(cells)[cells.rows_of(context.receiver)]
-    order = cells.in_curve_order(torch.arange(len(free), device=cells.device), context.receiver)
-    order = order[free[order]]
-    return order[torch.arange(len(order), device=cells.device) * 32 % max(len(order), 1) < TRAINING_CELLS]
+    rows = cells.rows_of(context.receiver)
+    by_place = cells.curve_order(context.receiver) is not None
+    order = np.argsort(cells.layout.rank) if by_place else np.arange(rows.stop - rows.start)
+    order = order[~held_out(cells)[rows][order]]
+    return cells.tensor(order[np.arange(len(order)) * 32 % max(len(order), 1) < TRAINING_CELLS])
 
 
 def exposed(context: Context, x: Tensor, pooled: Tensor | None = None) -> Tensor:
@@ -260,7 +261,7 @@ def _confirm(
         :, 0
     ]
     # Most sinks rise with f, and f rises with g in the training cells.
-    up, unseen = 1 if loadings[len(sources) :].sum() >= 0 else -1, held_out(cells)[:, None]
+    up, unseen = 1 if loadings[len(sources) :].sum() >= 0 else -1, cells.tensor(held_out(cells)[:, None])
     f, seen = up * f, exposed(context, g)
     along = 1 if (seen * (f * ~unseen)[rows]).sum() >= 0 else -1
     g, loadings = (
@@ -278,7 +279,7 @@ def _confirm(
     row = {
         "receiver": receiver, "scale": exposure.scale, "given": int(context.given),
         "weight": weight / dilution, "se": se / dilution,
-        "pvalue": float((chi_sf(z) / 2 if z else 1) if exposure.scale else edge_pvalue),  # the sign was foretold
+        "pvalue": float((chi_sf(z) / 2 if z else 1) if exposure.scale else edge_pvalue),  # one-sided
         "edge_pvalue": float(edge_pvalue),
         "source_sign": along, "sink_sign": up,
     }  # fmt: skip

@@ -70,8 +70,8 @@ class Scan:
     """Tables keyed by ``KEYS``. ``score`` holds each source's and target's largest z in the screen for edges."""
 
     associations: pd.DataFrame
-    hopeful: pd.DataFrame
-    uneven: pd.DataFrame
+    shortlist: pd.DataFrame
+    heterogeneous: pd.DataFrame
     score: NDArray[np.float32]
 
 
@@ -102,18 +102,21 @@ def scan(exposures: list[Exposure], candidates: Candidates, matrix: Matrix) -> S
         for task, part in zip(tasks, matrix.map(_scan_task, work, tasks), strict=True):
             at = np.searchsorted(candidates.sources, task.sources[: len(part.score)])
             score[at] = np.maximum(score[at], part.score)
-            parts.append((part.associations, part.hopeful, part.uneven))
+            parts.append((part.associations, part.shortlist, part.heterogeneous))
             bar.update()
-    found, hopeful, uneven = ([part[kind] for part in parts] for kind in range(3))
+    found, shortlist, heterogeneous = ([part[kind] for part in parts] for kind in range(3))
     return Scan(
-        joined(found, "weight", "se", "z"), joined(hopeful, "z").drop_duplicates(KEYS), joined(uneven, "z"), score
+        joined(found, "weight", "se", "z"),
+        joined(shortlist, "z").drop_duplicates(KEYS),
+        joined(heterogeneous, "z"),
+        score,
     )
 
 
 def _scan_task(work: Work, task: Task) -> Scan:
     """Screen one block at one range, and test what passes. Cell types are sources of associations only."""
     exposure, sinks, sources = work.exposures[task.scale], work.sinks, task.sources
-    cells, found, hopeful = exposure.cells, list[pd.DataFrame](), list[pd.DataFrame]()
+    cells, found, shortlist = exposure.cells, list[pd.DataFrame](), list[pd.DataFrame]()
     family, are_genes = Family.of(cells, work.candidates), sources[0] < cells.n_genes
     mask = work.candidates.mask(sources, sinks.genes) if are_genes else np.ones((len(sources), len(sinks.genes)), bool)
     allowed, terms = cells.tensor(mask), _terms(exposure, sources)
@@ -131,12 +134,14 @@ def _scan_task(work: Work, task: Task) -> Scan:
             torch.maximum(score, z, out=score)
             i, j, (values,) = listed(z > threshold, z)
             keys = dict(zip(KEYS, (sources[i], sinks.genes[j], receiver, exposure.scale), strict=True))
-            hopeful.append(pd.DataFrame({**keys, "z": values}))
-    uneven: Iterable[pd.DataFrame] = ()
+            shortlist.append(pd.DataFrame({**keys, "z": values}))
+    heterogeneous: Iterable[pd.DataFrame] = ()
     if are_genes and len(np.unique(cells.sample)) >= MIN_SAMPLES:
         (line,) = _local_curves_(exposure, POOLED, Given.STATES_AROUND, (terms.mean, exposure.spread(terms.pooled)))
-        uneven = heterogeneous_pairs(exposure, sinks, sources, line, allowed)
-    return Scan(joined(found, "weight", "se", "z"), joined(hopeful, "z"), joined(uneven, "z"), score.cpu().numpy())
+        heterogeneous = heterogeneous_pairs(exposure, sinks, sources, line, allowed)
+    return Scan(
+        joined(found, "weight", "se", "z"), joined(shortlist, "z"), joined(heterogeneous, "z"), score.cpu().numpy()
+    )
 
 
 def joined(tables: Iterable[pd.DataFrame], *values: str) -> pd.DataFrame:
@@ -147,6 +152,7 @@ def joined(tables: Iterable[pd.DataFrame], *values: str) -> pd.DataFrame:
 
 
 def _threshold(n_by_chance: int, n_tests: int) -> float:
+    """Give the z at which ``n_tests P(|Z| > z) = n_by_chance``."""
     return float(critical_z(min(n_by_chance / max(n_tests, 1), 0.2)))
 
 
@@ -210,4 +216,5 @@ def _allow_for_dependence_(
 
 
 def _length(parts: Iterable[Tensor]) -> Tensor:
+    """Give ``sqrt(sum of z^2)``."""
     return reduce(torch.hypot, parts).abs()

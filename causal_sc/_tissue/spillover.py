@@ -36,5 +36,5 @@ def from_types(cells: Cells, genes: ArrayLike, receiver: int) -> Tensor:
     stray = cells.contact(cells.mixture * cells.size, rows) @ (MAX_RATE * cells.profiles[:, at])
     if not cells.is_logged:
         return stray
-    unfilled = torch.cat([stratum.unfilled[:, at][stratum.group] for stratum in cells.strata_of(receiver)])
-    return stray.mul_(unfilled.div_(cells.size[rows]).log1p_())
+    sensitivity = torch.cat([stratum.sensitivity[:, at][stratum.group] for stratum in cells.strata_of(receiver)])
+    return stray.mul_(sensitivity.div_(cells.size[rows]).log1p_())

@@ -25,8 +25,11 @@ if TYPE_CHECKING:
     from .cells import Cells
 
 
-def shares(cells: Cells, candidates: Candidates, table: pd.DataFrame) -> NDArray[np.float64]:
-    """Give the weight of each row's ``source``, ``target`` and ``receiver``."""
+def hypothesis_weights(cells: Cells, candidates: Candidates, table: pd.DataFrame) -> NDArray[np.float64]:
+    """Give the weight of each row's ``source``, ``target`` and ``receiver``.
+
+    It is ``(1 + I / mean I) / 2``, for ``I = min(receivers, MIN_ERROR^-2) reliability(source) reliability(target)``.
+    """
     sizes = np.array([len(range(cells.n)[cells.rows_of(receiver)]) for receiver in cells.receivers])
     reliability = np.stack([_reliability(cells, receiver) for receiver in cells.receivers])
     as_source, as_sink = reliability[0], reliability * np.minimum(sizes, MIN_ERROR**-2)[:, None]
@@ -39,6 +42,8 @@ def _reliability(cells: Cells, receiver: int = POOLED) -> NDArray[np.float64]:
     """Give the mean of ``count / (count + 1)``, which rises from 0 to 1 as the share of signal in a count does."""
     if not cells.is_logged:
         return np.ones(cells.n_genes)
-    unfilled = [(torch.bincount(s.group).to(s.unfilled) @ s.unfilled, len(s.group)) for s in cells.strata_of(receiver)]
-    sums, sizes = zip(*unfilled, strict=True)
+    sensitivity = [
+        (torch.bincount(s.group).to(s.sensitivity) @ s.sensitivity, len(s.group)) for s in cells.strata_of(receiver)
+    ]
+    sums, sizes = zip(*sensitivity, strict=True)
     return (1 - torch.stack(sums).sum(0) / sum(sizes)).clamp_min(0).cpu().numpy().astype(float)

@@ -16,7 +16,9 @@ from ._responses import Responses
 
 if TYPE_CHECKING:
     from anndata import AnnData
+    from numpy.typing import NDArray
 
+N_BINS = 12
 MAX_PAIRS = 25  # a module's strongest pairs stand for it
 
 
@@ -59,15 +61,21 @@ def strength(
     One value a cell.
     """
     responses = Responses(adata, key)
-    total, count = np.zeros((2, adata.n_obs), np.float32)
-    for found in responses.each(responses.choose(source, target, module, receiver)[:MAX_PAIRS]):
+    values = strength_of(responses, responses.choose(source, target, module, receiver), 0)
+    return pd.Series(values, adata.obs_names, name="strength")
+
+
+def strength_of(responses: Responses, pairs: pd.DataFrame, elsewhere: float) -> NDArray[np.float32]:
+    """Give :func:`strength` for chosen pairs, with the value ``elsewhere`` in cells on which none acts."""
+    total, count = np.zeros((2, len(responses.exposure)), np.float32)
+    for found in responses.each(pairs[:MAX_PAIRS]):
         total[found.cells] += found.fitted * found.response
         count[found.cells] += 1
-    return pd.Series(total / np.maximum(count, 1), adata.obs_names, name="strength")
+    return np.where(count > 0, total / np.maximum(count, 1), np.float32(elsewhere))
 
 
 def response(
-    adata: AnnData, source: str, target: str, *, receiver: str | None = None, n_bins: int = 12, key: str = "geass"
+    adata: AnnData, source: str, target: str, *, receiver: str | None = None, n_bins: int = N_BINS, key: str = "geass"
 ) -> pd.DataFrame:
     """Trace a sink's response to its source.
 
@@ -88,7 +96,12 @@ def response(
     splicing, its unspliced reads), both in standard deviations, the ``error`` of that mean, and ``n_cells``.
     """
     responses = Responses(adata, key)
-    pair = next(responses.each(responses.choose(source, target, None, receiver)))
+    return response_of(responses, responses.choose(source, target, None, receiver), n_bins)
+
+
+def response_of(responses: Responses, pairs: pd.DataFrame, n_bins: int = N_BINS) -> pd.DataFrame:
+    """Give :func:`response` for the first of the chosen pairs."""
+    pair = next(responses.each(pairs))
     if not len(pair.cells):
         raise ValueError(f"adata holds none of the pair's receivers, {pair.pair.receiver!r}.")
     cells = pd.DataFrame({"exposure": pair.exposure, "response": pair.response})
@@ -118,10 +131,17 @@ def distances(
     deviations. It is a straight-line effect, and in the first shell includes any spill-over.
     """
     responses = Responses(adata, key)
-    pair, table = responses.choose(source, target, None, receiver).iloc[0], readable(responses.result["distances"])
+    return distances_of(responses, responses.choose(source, target, None, receiver))
+
+
+def distances_of(responses: Responses, pairs: pd.DataFrame) -> pd.DataFrame:
+    """Give :func:`distances` for the first of the chosen pairs."""
+    pair, table = pairs.iloc[0], readable(responses.result["distances"])
     table = table[(table[["source", "target", "receiver"]] == pair[["source", "target", "receiver"]]).all(axis=1)]
     if table.empty:
-        raise KeyError(f"No distances are stored for {source} -> {target}. In tissue, tl.geass_pairs adds them.")
+        raise KeyError(
+            f"No distances are stored for {pair.source} -> {pair.target}. In tissue, tl.geass_pairs adds them."
+        )
     return table.reset_index(drop=True)
 
 
@@ -159,12 +179,19 @@ def senders(
     Returns
     -------
     Sender types (rows) by receiver types (columns). NaN marks a receiver that is too rare, or a sender that lacks
-    the gene.
+    the gene or that fewer than 20 of the receivers have in range.
     """
     if value not in ("weight", "se", "qvalue"):
         raise ValueError(f"value must be 'weight', 'se' or 'qvalue'; found {value!r}.")
     responses = Responses(adata, key)
-    result, pairs = responses.result, responses.choose(source, target, module)[:MAX_PAIRS]
+    return senders_of(adata, key, responses, responses.choose(source, target, module), groupby, value)
+
+
+def senders_of(
+    adata: AnnData, key: str, responses: Responses, pairs: pd.DataFrame, groupby: str | None, value: str
+) -> pd.DataFrame:
+    """Give :func:`senders` for chosen pairs."""
+    result, pairs = responses.result, pairs[:MAX_PAIRS]
     tested = next(iter(result["senders"]["groupby"]), None)
     if (groupby := groupby or result["params"].get("cell_type_key", tested)) is None:
         raise ValueError("Pass groupby, the obs column of cell types, since the fit had no cell_type_key.")

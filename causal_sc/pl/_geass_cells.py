@@ -11,7 +11,7 @@ import pandas as pd
 from causal_sc import get
 from causal_sc._inputs.slots import as_text, column, examples, in_memory
 from causal_sc._results import slot, stored
-from causal_sc.get._geass_pairs import MAX_PAIRS
+from causal_sc.get._geass_pairs import strength_of
 from causal_sc.get._responses import Responses
 
 from ._canvas import (
@@ -128,10 +128,9 @@ def geass_cells(
 def _of_pairs(
     adata: AnnData, key: str, source: str | None, target: str | None, module: int | None, receiver: str | None
 ) -> tuple[NDArray[np.float32], str]:
-    pairs, title = chosen(adata, key, source, target, module, receiver)
-    strength = get.strength(adata, source, target, module=module, receiver=receiver, key=key).to_numpy()
-    receives = np.isfinite(Responses(adata, key).exposure[:, pairs.index[:MAX_PAIRS]]).any(1)
-    return np.where(receives, strength, np.nan), title
+    responses = Responses(adata, key)
+    pairs, title = chosen(responses, source, target, module, receiver)
+    return strength_of(responses, pairs, np.nan), title
 
 
 def _of_programme(adata: AnnData, key: str, programme: int) -> tuple[NDArray[np.float32], str]:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from causal_sc import get
 from causal_sc._inputs.slots import as_text, column, examples
-from causal_sc._results import stored
+from causal_sc.get._geass_pairs import distances_of, response_of, senders_of
 from causal_sc.get._responses import Responses
 
 from ._canvas import (
@@ -44,10 +44,10 @@ AXES = {
 
 
 def chosen(
-    adata: AnnData, key: str, source: str | None, target: str | None, module: int | None, receiver: str | None = None
+    responses: Responses, source: str | None, target: str | None, module: int | None, receiver: str | None = None
 ) -> tuple[pd.DataFrame, str]:
     """Give the pairs that match, as the tables of ``get`` choose them, and a title for them."""
-    pairs = Responses(adata, key).choose(source, target, module, receiver)
+    pairs = responses.choose(source, target, module, receiver)
     if len(pairs.drop_duplicates(["source", "target"])) == 1:
         return pairs, _title(pairs)
     if source is None and target is None:
@@ -99,13 +99,14 @@ def geass_response(
     key, ax, show
         See :mod:`causal_sc.pl`.
     """
-    pairs, _ = chosen(adata, key, source, target, None, receiver)
+    responses = Responses(adata, key)
+    pairs, _ = chosen(responses, source, target, None, receiver)
     if pairs.empty:
         return nothing(ax, show)
     best = pairs.iloc[0]
     source, target = best["source"], best["target"]
-    curve = get.response(adata, best["source"], best["target"], receiver=best["receiver"], key=key)
-    drawn, graph = canvas(ax, 4), stored(adata, key)["graph"]
+    curve = response_of(responses, pairs)
+    drawn, graph = canvas(ax, 4), responses.result["graph"]
     where, what = AXES[graph.get("rates", graph["kind"])]
     drawn.axhline(0, color=FAINT, linewidth=0.8)
     colour = NEUTRAL if best["curved"] else UP if best["weight"] > 0 else DOWN
@@ -140,15 +141,16 @@ def geass_distances(
     key, ax, show
         See :mod:`causal_sc.pl`.
     """
-    pairs, _ = chosen(adata, key, source, target, None, receiver)
-    result = stored(adata, key)
+    responses = Responses(adata, key)
+    pairs, _ = chosen(responses, source, target, None, receiver)
+    result = responses.result
     if pairs.empty:
         return nothing(ax, show)
     drawn, best = canvas(ax, 4.4), pairs.iloc[0]
     if result["graph"]["kind"] != "space" or result["format_version"] == 1:
         say(drawn, "This result has no distances.")
         return finish(drawn, ax, show)
-    shells = get.distances(adata, best["source"], best["target"], receiver=best["receiver"], key=key)
+    shells = distances_of(responses, pairs)
     colour, start, stop = UP if best["weight"] > 0 else DOWN, shells["start"], shells["stop"]
     drawn.axhline(0, color=FAINT, linewidth=0.8)
     drawn.bar(start, shells["weight"], stop - start, align="edge", color=colour, alpha=0.3, edgecolor="white")
@@ -185,14 +187,14 @@ def geass_senders(
     key, ax, show
         See :mod:`causal_sc.pl`.
     """
-    pairs, title = chosen(adata, key, source, target, module)
+    responses = Responses(adata, key)
+    pairs, title = chosen(responses, source, target, module)
     if pairs.empty:
         return nothing(ax, show)
     table, se, qvalue = (
-        get.senders(adata, groupby, source, target, module=module, value=value, key=key)
-        for value in ("weight", "se", "qvalue")
+        senders_of(adata, key, responses, pairs, groupby, value) for value in ("weight", "se", "qvalue")
     )
-    passed, tested = qvalue <= stored(adata, key)["params"].get("fdr", 0), qvalue.notna().any(axis=None)
+    passed, tested = qvalue <= responses.result["params"].get("fdr", 0), qvalue.notna().any(axis=None)
     if tested:
         table = table.where(passed, np.sign(table) * (table.abs() - 2 * se).clip(lower=0)).dropna(axis=1, how="all")
     drawn = draw_heatmap(ax, table, "effect" if tested else "part of the strength")

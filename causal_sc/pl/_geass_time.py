@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from causal_sc import get
 from causal_sc._inputs.slots import column
 from causal_sc._results import slot, stored
+from causal_sc.get._geass_pairs import strength_of
+from causal_sc.get._responses import Responses
 from causal_sc.pp._time_graph import _times
 
 from ._canvas import (
@@ -63,8 +64,9 @@ def geass_time(
         See :mod:`causal_sc.pl`.
     """
     times, time, bins = in_bins(adata, time_key)
-    strength = get.strength(adata, source, target, module=module, key=key).to_numpy()
-    pairs, title = chosen(adata, key, source, target, module)
+    responses = Responses(adata, key)
+    pairs, title = chosen(responses, source, target, module)
+    strength = strength_of(responses, pairs, 0)
     kept = pd.Index(np.asarray(stored(adata, key)["genes"], object))
     genes = (pd.Index(genes_of(pairs)) if len(pairs) else kept).intersection(kept, sort=False)
     genes = genes.intersection(adata.var_names, sort=False)[:MAX_TIME_GENES]

@@ -12,6 +12,7 @@ from causal_sc._inputs.names import GeneNames
 from causal_sc._inputs.slots import examples, require_anndata
 from causal_sc._results import FORMAT_VERSION, name_column, stored, write
 from causal_sc._results.tables import readable, storable
+from causal_sc._stats.tables import stacked
 from causal_sc._stats.testing import critical_z, detectable
 from causal_sc.get._responses import Responses
 
@@ -108,11 +109,11 @@ def geass_pairs(
     for name in ("exposure", "response"):
         values = spread(getattr(followed, name)[:, new], cells, adata.n_obs, np.nan)
         obsm[f"{key}_{name}"] = np.hstack([getattr(before, name)[:, kept], values])
-    record = {**result, "followed": _stacked(before.pairs[kept], added[new])}
+    record = {**result, "followed": storable(stacked([before.pairs[kept], added[new]]))}
     for name, part in details.items():
         old, part = readable(result[name]), readable(part)
         old = old[~_among(old, added[new])]
-        record[name] = _stacked(old, part[~_among(part, old)])
+        record[name] = storable(stacked([old, part[~_among(part, old)]]))
     write(adata, {"obsm": obsm, "uns": {key: record}, "var": name_column(adata, key)}, copy=False)
     return table[COLUMNS].reset_index(drop=True)
 
@@ -157,7 +158,3 @@ def _positions(pairs: pd.DataFrame, tissue: Any) -> pd.DataFrame:
 
 def _among(table: pd.DataFrame, other: pd.DataFrame) -> np.ndarray:
     return pd.MultiIndex.from_frame(table[PAIR]).isin(list(other[PAIR].itertuples(index=False, name=None)))
-
-
-def _stacked(*tables: pd.DataFrame) -> pd.DataFrame:
-    return storable(pd.concat([table for table in tables if len(table)] or tables[:1]))

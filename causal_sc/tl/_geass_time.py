@@ -168,4 +168,4 @@ def _sums(
     places = np.concatenate([members["gene"], edges["target"]]), np.concatenate(column)
     weights = np.concatenate([members["weight"], edges["weight"]])
     matrix = sparse.csr_array((weights, places), (n_genes, 2 * n_programmes + len(regulators)))
-    return regulators.to_numpy(np.intp), weighted_sums(data.matrix, inputs.expression.variance, matrix)
+    return regulators.to_numpy(np.intp), weighted_sums(data, inputs.expression.variance, matrix)

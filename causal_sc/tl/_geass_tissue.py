@@ -11,7 +11,7 @@ import torch
 from causal_sc._geass.settings import POOLED, n_followed
 from causal_sc._inputs.candidates import Knowledge, read_knowledge
 from causal_sc._results.tables import in_stored_form, storable
-from causal_sc._stats.regression import standardize
+from causal_sc._stats.regression import standardize_
 from causal_sc._tissue.fit import Fit, fit
 from causal_sc._tissue.scan import KEYS
 
@@ -46,6 +46,18 @@ def run(
     key: str,
 ) -> Slots:
     """Fit with the sources, targets and prior that are ``known``, and lay the result out."""
+    # The fit's own arrays are freed before the result is spread over all cells.
+    return slots_of(adata, inputs, _findings(adata, inputs, known, settings, rng, device), key)
+
+
+def _findings(
+    adata: AnnData,
+    inputs: Inputs,
+    known: tuple[Any, Any, Any],
+    settings: Settings,
+    rng: np.random.Generator,
+    device: torch.device,
+) -> Findings:
     tissue, knowledge = Tissue(adata, inputs), read_knowledge(inputs.expression.names, inputs.cell_types.names, *known)
     result = fit(tissue.slides, knowledge.candidates, knowledge.target_sets, tissue.senders, settings, rng, device)
     cells, candidates, programmes = result.cells, knowledge.candidates, result.programmes
@@ -86,14 +98,13 @@ def run(
     scores = np.full_like(sinks, np.nan)
     for number, receiver in enumerate(programmes.table["receiver"][:confirmed]):
         scores[cells.rows_of(receiver), number] = sinks[cells.rows_of(receiver), number]
-    found = Findings(
+    return Findings(
         cells=cells.index, genes=genes, edges=edges[[*EDGE_COLUMNS, *edges.columns.intersection(["receptors"])]],
         score=score, followed=pairs, exposure=result.followed.exposure, response=result.followed.response,
-        selected=selected, level=standardize(level, 1e-9).cpu().numpy(),
+        selected=selected, level=standardize_(level, 1e-9).cpu().numpy(),
         embedding=torch.cat([programmes.sinks, programmes.sources], 1).cpu().numpy(), programme_scores=scores,
         contact=cells.kernels[0].neighbours.tocoo(), trained=programmes.trained, record=record,
     )  # fmt: skip
-    return slots_of(adata, inputs, found, key)
 
 
 def _programme_tables(

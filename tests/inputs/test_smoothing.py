@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
+from causal_sc import datasets
 from causal_sc._inputs import smoothing
 from causal_sc._inputs.expression import read_expression
 
@@ -62,3 +63,10 @@ def test_the_name_of_a_layer_tells_where_there_are_too_few_cells():
     for layer in ["Ms", "MAGIC_imputed_data"]:
         with pytest.raises(ValueError, match="named as smoothed"):
             read(adata, layer=layer)
+
+
+@pytest.mark.parametrize("seed", [165, 252])
+def test_a_small_panel_is_not_refused_for_a_ratio_that_is_low_by_chance(seed):
+    adata = datasets.sem(n_genes=20, n_cells_per_perturbation=2, n_controls=300, rng=seed)
+    assert smoothing.variogram(np.asarray(adata.X, np.float32), np.arange(adata.n_obs)).ratio < 0.85
+    assert read(adata).matrix.shape == adata.shape

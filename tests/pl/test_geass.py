@@ -66,7 +66,7 @@ def test_stages_keep_their_names_and_order(tissue):
 @pytest.mark.parametrize("max_dots", [30_000, 400])
 def test_smoothing_and_pooling_stay_within_a_slide(max_dots, tissue, monkeypatch):
     monkeypatch.setattr(_geass_cells, "MAX_DOTS", max_dots)
-    monkeypatch.setattr(get, "strength", lambda adata, *_, **__: adata.obs["sample"].cat.codes.astype(float))
+    monkeypatch.setattr(_geass_cells, "strength_of", lambda *_: tissue.obs["sample"].cat.codes.to_numpy(float))
     values = pl.geass_cells(tissue, n_neighbors=30, show=False).collections[-1].get_array()
     assert set(values) == {0, 1, 2, 3}
     assert len(values) <= 1.3 * max_dots

@@ -40,3 +40,14 @@ def test_clusters_give_the_variance_of_a_sum_of_correlated_scores(device):
     scores = ndimage.uniform_filter1d(np.random.default_rng(0).normal(size=(5003, 600)), 9, axis=0)
     found = cluster_variance(torch.tensor(scores, dtype=torch.float32, device=device), 100)
     assert float(found.mean()) == pytest.approx(len(scores), rel=0.06)  # a moving mean keeps the sum
+
+
+@pytest.mark.parametrize("n", [1, 5, 37, 64])
+def test_the_contrasts_are_those_of_the_haar_matrix(n, device):
+    rng, size = np.random.default_rng(n), 2 ** max((n - 1).bit_length(), 1)
+    x, order, haar = rng.normal(size=(n, 2)), rng.permutation(n), np.ones((1, 1))
+    while len(haar) < size:
+        haar = np.vstack([np.kron(haar, [1, 1]), np.kron(np.eye(len(haar)), [1, -1])]) / 2**0.5
+    expected = (haar[:, :n] @ x[order])[haar[:, :n].any(1)] ** 2
+    found = Spectrum.of(torch.tensor(x, dtype=torch.float32, device=device), torch.tensor(order, device=device))
+    np.testing.assert_allclose(np.sort(found.contrasts.cpu(), 0), np.sort(expected, 0), atol=1e-5)

@@ -154,11 +154,14 @@ def test_strong_unrelated_pairs_form_no_module(slide):
 def test_the_shares_of_the_error_rate_average_one_and_favour_genes_with_counts(slide, monkeypatch):
     cells, seen = slide(900, 5), []
     cells.x = cells.rng.poisson([0.05, 0.5, 2, 5, 20], (900, 5))
-    monkeypatch.setattr("causal_sc._tissue.edges.shares", lambda *args: seen.append(args[:2]) or weights.shares(*args))
+    monkeypatch.setattr(
+        "causal_sc._tissue.edges.hypothesis_weights",
+        lambda *args: seen.append(args[:2]) or weights.hypothesis_weights(*args),
+    )
     csc.tl.geass(cells.adata(), cell_type_key="type", stages="moments")
     tests = [(i, j, receiver) for i, j in permutations(range(5), 2) for receiver in seen[0][0].receivers]
     table = pd.DataFrame(tests, columns=["source", "target", "receiver"])
-    shares = pd.Series(weights.shares(*seen[0], table))
+    shares = pd.Series(weights.hypothesis_weights(*seen[0], table))
     assert shares.mean() == pytest.approx(1)
     assert shares.min() > 0.5
     assert shares.groupby(table["target"]).mean().is_monotonic_increasing
