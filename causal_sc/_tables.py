@@ -35,7 +35,7 @@ class Table(NamedTuple):
         text = self.cells[name]
         plain = text.str.replace(",", ".") if self.separator == ";" else text
         values = pd.to_numeric(plain.str.replace("\N{MINUS SIGN}", "-"), errors="coerce").astype(float)
-        if (wrong := ~np.isfinite(values) & ~text.str.casefold().isin(["", "na", "nan"])).any():
+        if (wrong := ~np.isfinite(values) & ~text.str.casefold().isin(["", "na", "n/a", "nan"])).any():
             line = wrong.idxmax()
             raise ValueError(f"{self.path}, line {line}: {name} is {text[line]!r}. Write a plain number, such as -0.5.")
         return values
@@ -66,9 +66,16 @@ def read_table(path: Path, *layouts: Sequence[str]) -> Table:
     return Table(path, table.loc[:, (table.columns != "") & ~table.columns.duplicated()], layout, separator)
 
 
+def _filled(table: Table) -> Table:
+    for name in table.layout:
+        if (table.cells[name] == "").all():
+            raise ValueError(f"{table.path} has nothing in the column {name!r}.")
+    return table
+
+
 def read_prior(path: Path, *, for_geass: bool) -> pd.DataFrame:
     """Read pairs or regulators. GEASS also takes the pairs' weights, or ligands and their receptors."""
-    table = read_table(path, *(LIGANDS if for_geass else ()), PAIRS, SOURCES)
+    table = _filled(read_table(path, *(LIGANDS if for_geass else ()), PAIRS, SOURCES))
     if table.layout == SOURCES and (others := list(table.cells.columns.drop("source"))):
         raise ValueError(f"{path} has the columns {others} but not ['target']. Rename or remove them.")
     if for_geass and table.layout == PAIRS and "weight" in table.cells:
@@ -77,11 +84,12 @@ def read_prior(path: Path, *, for_geass: bool) -> pd.DataFrame:
 
 
 def read_annotations(path: Path) -> pd.DataFrame:
-    """Read gene sets, or an embedding: a column ``gene``, and numbers in all others."""
-    table = read_table(path, PAIRS, ("gene",))
-    if table.layout == PAIRS:
-        return table.text()
-    if not len(dimensions := table.cells.columns.drop("gene")):
+    """Read gene sets, or an embedding: a column ``gene``, and every other column that holds numbers."""
+    table = _filled(read_table(path, PAIRS, ("gene",)))
+    if table.layout == PAIRS:  # any kind of space in a set's name is the same
+        return table.text().assign(source=table.cells["source"].str.split().str.join(" "))
+    dimensions = [name for name, cells in table.cells.drop(columns="gene").items() if cells.str.match(r"\W*\d").any()]
+    if not dimensions:
         raise ValueError(f"{path} needs columns of numbers beside 'gene', or the columns 'source' and 'target'.")
     return pd.DataFrame({name: table.numbers(name) for name in dimensions}).set_axis(table.cells["gene"])
 

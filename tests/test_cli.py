@@ -154,6 +154,7 @@ def test_a_table_as_spreadsheets_save_it(text):
         (b"source,gene\nA,B", r"\['gene'\] but not \['target'\]"),
         (b"source,target,weight\nA,B,1\nA,C,high", "line 3: weight is 'high'"),
         (b"source,target,Target\nA,B,C", "more than one column 'target'"),
+        (b"source,target\nA,", "nothing in the column 'target'"),
         ("source\nA".encode("utf-16"), "not UTF-8"),
     ],
 )
@@ -247,8 +248,13 @@ def test_geass_takes_several_priors_and_its_tables_can_be_written(plain_tissue, 
 
 
 def test_an_embedding_is_read_with_its_genes_as_the_index():
-    Path("table.csv").write_text("Gene;pc 1;pc 2\nA;0,5;\N{MINUS SIGN}1\nNA;2;1e-1\n", "utf-8")
+    Path("table.csv").write_text("Gene;pc 1;pc 2;id\nA;0,5;\N{MINUS SIGN}1;ENSG1\nNA;2;1e-1\n", "utf-8")
     assert _tables.read_annotations(Path("table.csv")).T.to_dict("list") == {"A": [0.5, -1], "NA": [2, 0.1]}
+
+
+def test_a_gene_set_is_one_whatever_space_its_name_has():
+    Path("table.csv").write_text("source,target\nIFN response,A\nIFN\N{NO-BREAK SPACE}response,B\n", "utf-8")
+    assert _tables.read_annotations(Path("table.csv"))["source"].tolist() == ["IFN response"] * 2
 
 
 @pytest.mark.parametrize("suffixes", ["h5ad h5ad", "h5ad zarr", "zarr h5ad", "zarr zarr"])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -150,6 +150,15 @@ class Cells:
         rows = self.rows_of(receiver)
         width = max(BLOCK_VALUES // max(rows.stop - rows.start, self.n_genes), 32)
         return np.array_split(genes, -(-len(genes) // width)) if len(genes) else []
+
+    def keep(self, genes: NDArray[np.intp]) -> None:
+        """Free the columns of all but these ascending genes."""
+        at = self.positions(genes)
+        self._held, self.residual, self.profiles = genes, take_columns(self.residual, at), self.profiles[:, at]
+        self.strata = [
+            replace(s, **{name: getattr(s, name)[:, at] for name in ("coefficients", "means", "sensitivity")})
+            for s in self.strata
+        ]
 
     def positions(self, genes: ArrayLike) -> Tensor:
         """Give the columns in which these genes are held."""

@@ -46,7 +46,8 @@ class Exposure:
         self.release()
 
     def release(self) -> None:
-        """Drop the bases of the covariates, which are large. They are built again when they are asked for."""
+        """Drop the bases of the covariates and the smoother, which are large. They are built again on demand."""
+        vars(self).pop("_smoother", None)
         self._bases = {stratum.receiver: [stratum.basis] for stratum in self.cells.strata}
 
     @cached_property
@@ -54,7 +55,7 @@ class Exposure:
         """The two halves of ``M D^-1 M'``; see :func:`.kernels.region_weights`."""
         weights, device = region_weights(self.cells.layout, REGION_BLOCK * self.n_neighbours), self.cells.device
         pool = sparse.csr_array(weights.T / weights.sum(0).clip(1e-12)[:, None])
-        return Operator(weights, device), Operator(pool, device)
+        return Operator(weights.astype(np.float32), device), Operator(pool.astype(np.float32), device)
 
     def pooled(self, x: Tensor) -> Tensor:
         """Give ``D^-1 M' x``: the means of ``x`` around the blocks from which regions are made."""

@@ -114,6 +114,7 @@ def fit(
         del cells, exposures, modules  # the tested cells make room for all
         exposures = _exposures(Cells(slides, layout, len(layout.rank), settings, device, panel))[:n_scales]
         programmes = programmes.scored_in(exposures)
+        exposures[0].cells.keep(_panel(exposures[0].cells, chosen[KEYS[:2]]).genes)
     followed = follow(exposures, chosen, senders)
     error, counts = max(n_tested**-0.5, MIN_ERROR), family.corrections()
     smallest = {name: float(detectable(error, level / n)) for name, n in counts.items()}

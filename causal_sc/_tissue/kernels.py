@@ -98,4 +98,5 @@ def region_weights(layout: Layout, block_cells: int) -> sparse.csr_array:
     edge = np.where(found[:, -1], distance[:, -1], 2 * np.where(found, distance, 0).max(1))
     weight = np.square(1 - np.square(np.minimum(distance / np.maximum(edge, 1e-12)[:, None], 1))) + 1e-6 * found
     weight /= weight.sum(1, keepdims=True)
-    return sparse.csr_array((weight[found], index[found], np.append(0, np.cumsum(found.sum(1)))), (n, len(centres)))
+    starts = np.append(0, np.cumsum(found.sum(1))).astype(sparse.get_index_dtype(maxval=found.size))
+    return sparse.csr_array((weight[found], index[found].astype(starts.dtype), starts), (n, len(centres)))

@@ -61,5 +61,6 @@ def test_a_panel_holds_the_residuals_and_states_of_the_whole(make_cells):
     assert panel.residual.shape[1] == 3 + whole.states.shape[1] > 3
     for genes in ([3, 4], [17, 3], [17, 31]):  # the last is a cell type
         np.testing.assert_allclose(panel.columns(genes).cpu(), whole.columns(genes).cpu(), atol=1e-4)
+    panel.keep(np.array([4, 17]))
     np.testing.assert_allclose(panel.level([17, 4]).cpu(), whole.level([17, 4]).cpu(), atol=1e-4)
     assert np.abs(residual(as_array(panel.states), as_array(whole.states))).max() < 1e-3
