@@ -19,7 +19,7 @@ from .noise import BIWEIGHT, OUTLIER
 
 MAX_FACTORS = 30
 _MAX_GAIN = 0.8  # of loops in the covariance; stronger ones would amplify the errors of their weights
-_HUB_SHARE = 0.6  # of a hub's variance, which its factor explains
+_HUB_SHARE, _HUB_LEAD = 0.6, 1.15  # what its factor explains of a hub, and how much more than of any child
 _FIRST_SHARE = 0.3  # a first guess at the share of a gene's variance that its children inherit
 _LEAST_SHARE = 0.02  # of a gene's variance, for either kind of noise
 
@@ -44,8 +44,8 @@ class Covariation:
     ``D`` is the intrinsic noise, which travels along edges, and ``L`` holds the loadings of hidden cell states.
     """
 
-    def __init__(self, scatter: Tensor, freedom: int, n_factors: int | None, untargeted: Tensor) -> None:
-        size, device, self._freedom = len(scatter), untargeted.device, freedom
+    def __init__(self, scatter: Tensor, freedom: int, n_factors: int | None, mediators: Tensor) -> None:
+        size, device, self._freedom = len(scatter), mediators.device, freedom
         spread = scatter.diagonal().clamp(min=1e-30).sqrt()
         correlation = (scatter / spread / spread[:, None]).fill_diagonal_(1)
         identity = torch.ones_like(spread).diag()
@@ -57,7 +57,7 @@ class Covariation:
         count = _n_factors(spectrum, freedom) if n_factors is None else n_factors
         self.loadings = (axes[:, :count] * (spectrum[:count] - spectrum[count:].mean()).clamp(min=1e-6).sqrt()).T
         if n_factors is None:
-            self.loadings = _without_hubs(self.loadings, untargeted)
+            self.loadings = _without_hubs(self.loadings, mediators)
         self.leading = (axes * spectrum.clamp(min=0).sqrt()).T[: 2 * MAX_FACTORS]  # enough to draw cells from
         self._intrinsic = torch.full_like(self._unit, _FIRST_SHARE)
 
@@ -146,8 +146,8 @@ def _n_factors(spectrum: Tensor, freedom: int) -> int:
     return min(int((spectrum > edge).sum()), MAX_FACTORS, size // 4)
 
 
-def _without_hubs(loadings: Tensor, untargeted: Tensor) -> Tensor:
-    """Drop each factor that is really an ``untargeted`` gene, so that this gene can explain its children's shifts.
+def _without_hubs(loadings: Tensor, mediators: Tensor) -> Tensor:
+    """Drop each factor that is really one of the possible ``mediators``, so that it can explain its children's shifts.
 
     Such a factor explains most of the gene, more of it than of any other, and lies mostly in genes that follow it
     alone. Among many factors, a gene that loads on all of them meets the first two conditions by chance.
@@ -156,7 +156,7 @@ def _without_hubs(loadings: Tensor, untargeted: Tensor) -> Tensor:
         shares = loadings.square().sum(0)
         along = ((loadings.T @ loadings).square() / shares[:, None].clamp(min=1e-9)).fill_diagonal_(0)
         followed = (along * (along > shares / 2)).sum(1) > along.sum(1) / 2
-        hubs = untargeted & followed & (shares > _HUB_SHARE) & (shares > along.amax(1))
+        hubs = mediators & followed & (shares > _HUB_SHARE) & (shares > _HUB_LEAD * along.amax(1))
         if not hubs.any():
             break
         direction = loadings[:, (shares * hubs).argmax()]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -50,7 +51,7 @@ class Experiments:
         """Mark the sources that a perturbation that worked targets."""
         return self.hits.any(0)
 
-    @property
+    @cached_property
     def variance(self) -> Tensor:
         """The variance of each shift, but for the baseline's."""
         return self.sampling * self.factor + self.drift

@@ -11,6 +11,7 @@ from scipy import sparse, special
 
 from causal_sc._nodags.revise import revise, train_flow
 from causal_sc._runtime import precise
+from causal_sc._stats.testing import critical_z
 
 from .calls import LISTED, Findings
 from .covariation import Covariation
@@ -79,8 +80,10 @@ def observe(screen: Screen, settings: Settings, device: torch.device) -> Observe
     shifts = estimate_shifts(screen, moments)
     if screen.n_cells is None and moments.freedom > 1:
         scatter = precise(torch.zeros((), device=device)).new_tensor(moments.scatter)
-        untargeted = torch.as_tensor(screen.hits.sum(0)[screen.core] == 0, device=device)
-        cells = Covariation(scatter, moments.freedom, 0 if settings.hard else settings.n_factors, untargeted)
+        # A gene can mediate effects unseen if it is not targeted, and some perturbation moves it.
+        moved = np.abs(shifts.z[:, screen.core]).max(0) > critical_z(0.05 / screen.n_groups)
+        mediators = torch.as_tensor(moved & (screen.hits.sum(0)[screen.core] == 0), device=device)
+        cells = Covariation(scatter, moments.freedom, 0 if settings.hard else settings.n_factors, mediators)
         products = target_products(screen, moments, device) if settings.hard else None
     precision = cells.precision.cpu().numpy() if cells else None
     efficacy = assess(screen, moments, shifts.beyond_sampling(), precision, products)

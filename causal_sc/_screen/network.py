@@ -20,10 +20,11 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from .activity import Activities, KnownActivities, with_unmeasured
 from .noise import OUTLIER
-from .parents import Regressions, Regressors, Responses, regress
+from .parents import MAX_CANDIDATES, Regressions, Regressors, Responses, regress
 from .prior import CONFIRMED, NEVER, SUGGESTIVE, EdgePrior, Slabs, confirmed_share
 from .targets import Targets, read_targets
 
@@ -81,13 +82,19 @@ class _Fit:
 
     def regressions(self, slabs: Slabs, eligible: Tensor, slab: Tensor) -> Regressions:
         """Choose the parents, given everything else."""
-        seen, square = self.seen, self.weights.square()
-        self.noise = (seen.variance + self.activities.error(seen) @ square).masked_fill_(~seen.free, torch.inf)
+        seen = self.seen
+        # All but a node's largest weights are negligible here, so the products with their squares are sparse.
+        square, parents = self.weights.T.square().topk(min(MAX_CANDIDATES // 2, len(self.weights)))
+        error, leeway = (
+            embedding_bag(parents, part.T.contiguous(), per_sample_weights=square, mode="sum").T.contiguous()
+            for part in (self.activities.error(seen), self.activities.leeway(seen))
+        )
+        self.noise = error.add_(seen.variance).masked_fill_(~seen.free, torch.inf)
         activity, reach = self.activities.feedback(seen, self.weights)
         responses = Responses(
             shift=seen.shift,
             noise=self.noise,
-            misfit=self.kappa**2 * self.activities.leeway(seen) @ square,
+            misfit=leeway.mul_(self.kappa**2),
             activity=activity,
             anchor=1 / seen.baseline_variance,
             prior=slabs.odds,
@@ -144,6 +151,7 @@ def _rounds(
     """Alternate the choice of parents with damped updates of everything else."""
     allowed, tested, trusted = prior.allowed, state.data.tested[:, None], confirmed > CONFIRMED
     core, n_genes = state.data.sources[: len(prior.links.gain)], state.data.n_genes
+    damping = 0.5 if isinstance(state.activities, Activities) else 1.0  # only learned activities feed back
     probability = bonus = torch.zeros_like(state.weights)
     changes, sizes, since, unread = list[float](), list[float](), 0, n_genes < state.weights.shape[1]
     while len(changes) < MAX_ROUNDS:
@@ -154,7 +162,7 @@ def _rounds(
         shifts = slabs.evidence(fit.estimate, fit.variance)
         change, weight = prior.refine(slabs, shifts, fit.estimate)
         # Late steps shrink as 1 / n, which averages over networks that would otherwise alternate.
-        step, now = min(0.5, 3 / since) if since else 1.0, fit.odds.sigmoid() * eligible
+        step, now = min(damping, 3 / since) if since else 1.0, fit.odds.sigmoid() * eligible
         moved, size = torch.stack([((now - probability).abs() * tested).sum(), (now * tested).sum()]).tolist()
         changes.append(step * moved / max(size, 1))
         sizes.append(size)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from causal_sc._runtime import batch_values, precise
+from causal_sc._runtime import batch_values, block_values, precise
 
 from .model import MAX_GAIN
 from .search import select
@@ -68,7 +68,7 @@ def regress(x: Regressors, y: Responses) -> Regressions:
     """Fit the nodes in blocks."""
     count, looped = torch.stack([y.start.sum(0).max(), y.activity.any().long()]).tolist()
     size = min(count + SPARE_CANDIDATES, MAX_CANDIDATES, len(y.start))
-    step = max(8 * batch_values(y.shift.device) // max(len(x.level), len(y.start), size**2), 1)
+    step = max(block_values(y.shift.device) // max(len(x.level), len(y.start), size**2), 1)
     blocks = zip(*(getattr(y, field.name).split(step, -1) for field in fields(y)), strict=True)
     columns = (x.activity * x.slab).T.contiguous()
     passive = x.passive.T.contiguous().to(columns) if looped else None
@@ -96,8 +96,11 @@ class _Block:
         self.precision = 1 / (y.noise + self.misfit)
         self.weighted = self.precision * x.level[:, None]
         self.total = self.weighted.sum(0) + y.anchor
-        sums = self.columns @ self.weighted
-        self.information = (self.columns.square() @ self.precision - sums.square() / self.total).clamp(min=0) + 1
+        # These serve the search for candidates, so the intercept's small share may take the precisions as of rank one.
+        usual = (self.weighted / self.total).mean(1)
+        means = self.columns @ (usual / usual.sum().clamp(min=1e-30))
+        absorbed = means.square().outer(self.weighted.sum(0).square() / self.total)
+        self.information = (self.columns.square() @ self.precision).sub_(absorbed).clamp_(min=0).add_(1)
         self.information += self.stiffness
 
     def _gathered(self, pool: Tensor, where: Tensor) -> Iterator[tuple[slice, Tensor]]:
