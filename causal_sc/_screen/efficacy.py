@@ -90,15 +90,17 @@ def responses(
     axes /= strength[:, None]
     origin, axes = axes @ shifts.origin, precision.new_tensor(axes / shifts.scale)
 
-    def project(block: Tensor, rows: slice) -> Tensor:
+    def project(block: Tensor, rows: slice) -> tuple[slice, Tensor]:
         own = axes.index_select(0, torch.as_tensor(group[rows], device=axes.device))
-        return adjusted(screen, moments.slopes, block, rows).mul_(own).sum(1)
+        return rows, adjusted(screen, moments.slopes, block, rows).mul_(own).sum(1)
 
     tested, probability = worked[group], np.full(len(group), np.nan, np.float32)
     if not tested.any():
         return probability, np.full(n_groups, np.nan)
-    values = torch.cat(list(screen.matrix.scan(project, axes.device))).cpu().numpy()
-    values, owner = (values - origin[group])[tested], group[tested]
+    projected = axes.new_empty(len(group))  # small results kept between large blocks would fragment the heap
+    for rows, part in screen.matrix.scan(project, axes.device):
+        projected[rows] = part
+    values, owner = (projected.cpu().numpy() - origin[group])[tested], group[tested]
     sizes = np.bincount(owner, minlength=n_groups)
     escape, level, variance, responded = np.full(n_groups, 0.2), strength / 0.8, np.ones(n_groups), values
     for _ in range(_EM_STEPS):
