@@ -156,7 +156,7 @@ def _rounds(
     changes, sizes, since, unread = list[float](), list[float](), 0, n_genes < state.weights.shape[1]
     while len(changes) < MAX_ROUNDS:
         doubtful = needs_shift[:, None] & (state.z.abs() < SUGGESTIVE)
-        eligible = allowed & ((tested | prior.linked()) if trusted else (tested & ~doubtful))
+        eligible = allowed & (tested & ~doubtful | prior.in_core & trusted)
         slabs = prior.slabs()
         fit = state.regressions(replace(slabs, odds=slabs.odds + bonus), eligible, prior.tau)
         shifts = slabs.evidence(fit.estimate, fit.variance)

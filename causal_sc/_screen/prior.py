@@ -57,6 +57,7 @@ class EdgePrior:
         self.links = links or Links(*data.shift.new_zeros(2, 0, 0), data.shift.new_ones(()))
         size, self.allowed, self._tested = len(self.links.gain), allowed, data.tested[:, None]
         self._core, self._columns = slice(size), data.sources[:size]
+        self.in_core = self._in_place(allowed.new_ones(size, size), torch.zeros_like(allowed))
         self._options = (allowed & self._tested).sum()
         self._own, self._n_found = data.shift.new_zeros(allowed.shape), data.shift.new_zeros(())
         self._shifts = Evidence(*data.shift.new_zeros(2, size, size))
@@ -69,10 +70,6 @@ class EdgePrior:
         others[self._core].index_copy_(1, self._columns, block)
         return others
 
-    def linked(self) -> Tensor:
-        """Mark the pairs that co-vary."""
-        return self._in_place(self.links.z > SUGGESTIVE, torch.zeros_like(self.allowed))
-
     def _overall_rate(self) -> Tensor:
         return ((self._n_found + 1) / (self._options + self._own.shape[1])).clamp(max=0.5)
 
@@ -80,7 +77,7 @@ class EdgePrior:
         """Give log-odds from a gamma-Poisson model of each source's number of targets, leaving each edge out."""
         overall, others = self._overall_rate(), self._own.sum(1, keepdim=True) - self._own
         own = (others + _HUB_SHRINKAGE) / (self.allowed.sum(1, keepdim=True) + _HUB_SHRINKAGE / overall)
-        return own.where(self._tested, overall).clamp(max=0.5).logit().masked_fill_(~self.allowed, NEVER)
+        return own.clamp(max=0.5).logit().masked_fill_(~self.allowed, NEVER)
 
     def slabs(self) -> Slabs:
         """Start a round. A weight's prior is a mixture, which is given as the Gaussian of its mean and variance."""
@@ -109,11 +106,12 @@ class EdgePrior:
     def learn(self, shifts: Evidence, heard: Tensor, probability: Tensor, own_z: Tensor, step: float) -> None:
         """Take an EM step from each edge's probability, and what the shifts say of the weights that are ``heard``.
 
-        Only perturbed sources teach the prior, and a source's rate counts only what its own perturbation shows.
+        Only perturbed sources teach the prior, and the rate of one counts only what its own perturbation shows.
         """
         variance = 1 / (shifts.information + self.tau**-2)
         found, estimate = probability * self._tested, shifts.pull * variance
-        self._own, self._n_found = found * (own_z * estimate.sign() > SUGGESTIVE), found.sum()
+        self._own = probability * ((own_z * estimate.sign() > SUGGESTIVE) | ~self._tested)
+        self._n_found = found.sum()
         sure = found * (2 - 2 * OUTLIER**2 * variance / (estimate**2 + 1e-12)).clamp(0, 1)
         if len(self._columns):
             absent, inner, heard = 1 - self._block(probability), self._inner(shifts), self._block(heard)
