@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
 import causal_sc as csc
+from causal_sc._matrix import Matrix
 
 CPU, GENERATOR = torch.device("cpu"), torch.Generator
 RUN_BACKWARD = torch.autograd._engine_run_backward
@@ -226,4 +227,24 @@ def test_a_fit_stays_on_its_device_and_finds_every_kernel(accelerator, case):
     tool, adata, options = CALLS[case]()
     tool(adata, device=accelerator.device.type, **options)
     assert accelerator.kernels.seen
+    assert not accelerator.kernels.missing
+
+
+def test_counts_are_normalised_on_the_device(accelerator):
+    counts = np.arange(12).reshape(4, 3)
+    (total,) = Matrix(counts, scale=np.full(4, 2)).total(lambda block, _: (block.sum(0),), accelerator.device)
+    assert total.device == accelerator.device
+    assert torch.ops.aten.log1p_.default in accelerator.kernels.seen
+    np.testing.assert_allclose(total.cpu().numpy(), np.log1p(2 * counts).sum(0), rtol=1e-6)
+
+
+@pytest.mark.parametrize("accelerator", ["mps"], indirect=True)
+def test_cells_outside_the_tested_patches_are_scored_on_the_device(accelerator, monkeypatch):
+    monkeypatch.setattr("causal_sc._tissue.fit.TESTED_CELLS", 600)
+    monkeypatch.setattr("causal_sc._tissue.fit.TESTED_PER_TYPE", 0)
+    adata = csc.datasets.tissue(n_cells=900, n_genes=20, n_samples=1, n_pairs=2, effect=1)
+    csc.tl.geass(adata, device="mps")
+    assert adata.uns["geass"]["expression"]["n_cells_tested"] == 600
+    assert adata.obsm["geass_exposure"].shape[1] > 0
+    assert np.isfinite(adata.obsm["geass_exposure"]).all()
     assert not accelerator.kernels.missing

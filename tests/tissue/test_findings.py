@@ -203,6 +203,10 @@ def test_a_large_tissue_is_tested_in_patches_and_scored_everywhere(slide, monkey
     assert "patches of 3,000 cells were tested" in csc.get.summary(part)
     assert np.corrcoef(csc.get.strength(part), csc.get.strength(whole))[0, 1] > 0.95
     assert np.corrcoef(part.obsm["geass_programmes"][:, 0], whole.obsm["geass_programmes"][:, 0])[0, 1] > 0.6
+    named = [csc.tl.geass_pairs(part, ("g8", "g9"))]
+    monkeypatch.undo()
+    named.append(csc.tl.geass_pairs(whole, ("g8", "g9")))
+    np.testing.assert_allclose(*(table.sort_values(["claim", "range"])["weight"] for table in named), atol=0.02)
 
 
 def test_a_contrast_finds_effects_that_cancel_when_pooled():
@@ -216,3 +220,33 @@ def test_a_contrast_finds_effects_that_cancel_when_pooled():
     assert couples(found) == {frozenset("01")}
     assert (found["reference"] < -0.2).all()
     assert (found["other"] > 0.2).all()
+
+
+def test_a_patchy_state_of_two_genes_is_no_edge(slide):
+    cells = slide(6000, 12, seed=10)
+    own = cells.rng.normal(size=6000)
+    cells.x[:, :2] += (1.1 * cells.field(45) + 0.6 * own)[:, None]
+    adata = csc.tl.geass(cells.adata(), stages="moments", copy=True)
+    assert csc.get.edges(adata, "geass").empty
+    assert adata.varp["geass_score"][:2, :2].max() > 5  # the screen does see the pair
+
+
+def test_an_association_must_recur_across_regions(slide):
+    cells, counts = slide(4000, 6, seed=11), []
+    effect, noise = cells.seen(cells.x[:, 0], 15), cells.x[:, 1].copy()
+    corner = (cells.xy < cells.xy.max() / 2.9).all(1)
+    for where in (corner, corner.mean()):  # the same mean effect, in one corner or everywhere
+        cells.x[:, 1] = noise + 1.2 * where * effect
+        counts.append(len(csc.get.associations(csc.tl.geass(cells.adata(), stages="moments", copy=True))))
+    assert counts[0] == 0 < counts[1]
+
+
+def test_a_sender_that_hardly_any_receiver_has_in_range_gets_no_weight(slide):
+    cells = slide(3000, 4, seed=10)
+    cells.kind = np.array(["A", "B", "C"])[np.digitize(cells.xy[:, 0], np.array([1, 2]) * cells.xy.max() / 3)]
+    cells.kind[cells.xy[:, 0].argmin()] = "C"
+    cells.x[:, 1] += 0.5 * cells.seen(cells.x[:, 0])
+    adata = csc.tl.geass(cells.adata(), cell_type_key="type", stages="moments", copy=True)
+    to_a = csc.get.senders(adata, source="g0", target="g1")["A"]
+    assert np.isnan(to_a["C"])
+    assert to_a["A"] == pytest.approx(0.45, abs=0.1)
