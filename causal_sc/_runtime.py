@@ -75,7 +75,7 @@ def progress(total: int, what: str) -> tqdm:
 class Adam:
     """Adam on one flat vector, with rates that halve every ``half_life`` steps. Call it with the loss.
 
-    Importing ``torch.optim`` takes longer than a small fit.
+    The first optimiser of ``torch.optim`` imports Torch's compiler, which takes as long as a small fit.
     """
 
     def __init__(self, parameters: list[torch.nn.Parameter], rates: list[float], half_life: float) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from causal_sc._runtime import block_values
-from causal_sc._stats.regression import partial_out, standardize
+from causal_sc._stats.regression import partial_out_, standardize, standardize_
 from causal_sc._stats.testing import FOLLOW_UP_Q
 
 from .parents import Parents
@@ -44,7 +44,9 @@ def regulators(
     on_track, states, (_, sources, targets, allowed) = rates.source == "track", rates.states, block
     x = trim(torch.cat([shape for level in rates.lags for shape in _shapes(rates, states, level, sources)], 1))
     own = standardize(trim(rates.level[:, targets])) if on_track else None
-    parents, residual, n_cells = _fit_single_effects(x, trim(rates.production[:, targets]), own, allowed.T, log_odds)
+    parents, residual, n_cells = _fit_single_effects(
+        x, trim.columns_(rates.production[:, targets]), own, allowed.T, log_odds
+    )
     picked = parents.probability.topk(min(N_CANDIDATES, len(sources))).indices
     usable = forced = parents.probability.gather(1, picked) > CREDIBLE
     promising = forced.any(1) & torch.as_tensor(rates.at_rest <= FOLLOW_UP_Q, device=x.device)[targets]
@@ -74,19 +76,23 @@ def regulators(
 def _fit_single_effects(
     x: Tensor, y: Tensor, own: Tensor | None, allowed: Tensor, log_odds: Tensor | None
 ) -> tuple[Parents, Tensor, Tensor]:
-    """Fit as if cells were independent, then with the effective numbers that the residuals show. Also give both."""
+    """Fit as if cells were independent, then with the effective numbers that the residuals show. Also give both.
+
+    ``y`` is overwritten with the residuals.
+    """
     n, n_sources = len(x), allowed.shape[1]
     lags = range(1, x.shape[1] // n_sources // 2 + 1)
     shapes = x.new_tensor([share / lag for lag in lags for share in (1, BEND_SHARE)])
-    y = standardize(y if own is None else partial_out(y, own))
+    y = standardize_(y if own is None else partial_out_(y, own))
     moments = x.T @ x / n, y.T @ x / n, None if own is None else own.T @ x / n
     parents, n_cells = Parents(*moments, allowed, shapes / shapes.sum(), log_odds), torch.full_like(y[:1].T, n)
-    residual = torch.empty_like(y)
+    residual, removed = y, torch.zeros_like(moments[1])
     for _ in range(2):
         for _ in range(N_SWEEPS):
             parents.sweep(n_cells)
-        residual = torch.addmm(y, x, parents.effect().T, alpha=-1, out=residual)
-        residual = residual if own is None else partial_out(residual, own)
+        effect = parents.effect()
+        residual, removed = residual.addmm_(x, removed.sub_(effect).T), effect
+        residual = residual if own is None else partial_out_(residual, own)
         n_cells = n / _design_effect(x[:, :n_sources], residual)[:, None]
     return parents, residual, n_cells
 

@@ -108,6 +108,10 @@ class Trim:
         """Give ``x - U diag(1 - sqrt(edge / eigenvalue)) U' x``."""
         return torch.addmm(x, self._shrunk, self._scores.T @ x, alpha=-1)
 
+    def columns_(self, x: Tensor) -> Tensor:
+        """Do the same in place."""
+        return x.addmm_(self._shrunk, self._scores.T @ x, alpha=-1)
+
     def rows_(self, x: Tensor) -> Tensor:
         """Do the same in place, where the cells are the last axis."""
         flat = x.view(-1, x.shape[-1])
