@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 ANNOTATIONS = ("obs", "var", "obsm", "varm", "obsp", "varp", "uns")
 COPY_VALUES = 2**20
+IN_MEMORY_VALUES = 2**26
 
 
 class Opened(NamedTuple):
@@ -62,6 +63,9 @@ def _is_array(node: Any) -> bool:
 
 
 def _matrix(node: Any) -> Any:
+    """Leave a large matrix on disk. A small one is read once, since each pass would decompress it again."""
+    if (node if _is_array(node) else node["data"]).size <= IN_MEMORY_VALUES:
+        return ad.io.read_elem(node)
     return node if _is_array(node) else ad.io.sparse_dataset(node)
 
 

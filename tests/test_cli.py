@@ -260,6 +260,7 @@ def test_a_gene_set_is_one_whatever_space_its_name_has():
 @pytest.mark.parametrize("suffixes", ["h5ad h5ad", "h5ad zarr", "zarr h5ad", "zarr zarr"])
 def test_matrices_reach_the_output_without_being_held(suffixes, monkeypatch):
     monkeypatch.setattr(_streams, "COPY_VALUES", 2**13)
+    monkeypatch.setattr(_streams, "IN_MEMORY_VALUES", 0)
     x = np.random.default_rng(0).poisson(3, (2000, 1000)).astype(np.float32)
     adata = ad.AnnData(sparse.csr_matrix(x), layers={"dense": x})
     adata.raw = ad.AnnData(sparse.csc_matrix(x[:, :3]), var=pd.DataFrame({"symbol": list("abc")}, list("ABC")))

@@ -47,8 +47,7 @@ def size_factors(
         weights = total / np.maximum(square - 2 * share * cross + share**2 * size_square, 1e-6 * total)
         weights = np.minimum(weights, 2 * np.quantile(weights, 0.9))  # no gene may become the yardstick alone
     groups = np.zeros(matrix.shape[0], np.intp) if groups is None else np.unique(groups, return_inverse=True)[1]
-    sizes = np.concatenate(list(matrix.scan(lambda block, _: _dense(block) @ weights)))
-    pooled = matrix.total(partial(_group_sums, groups, int(groups.max()) + 1))[0] * weights
+    sizes, pooled = matrix.total(partial(_weighted_sums, weights, groups, int(groups.max()) + 1))
     sizes = np.maximum(sizes, sizes[sizes > 0].min())
     if shrink:
         depth = sizes / np.concatenate(list(matrix.scan(_one_count))) if shares else sizes
@@ -79,9 +78,14 @@ def _regression_sums(weights: NDArray, block: NDArray, _: slice) -> tuple[NDArra
     return x.sum(0), np.einsum("cg,cg->g", x, x), size.sum(), size @ size, size @ x
 
 
-def _group_sums(groups: NDArray, n_groups: int, block: NDArray, rows: slice) -> tuple[NDArray]:
+def _weighted_sums(
+    weights: NDArray, groups: NDArray, n_groups: int, block: NDArray, rows: slice
+) -> tuple[NDArray, ...]:
+    """Give the weighted counts by cell, and by group and gene."""
     member = sparse.csr_array((np.ones(len(block)), (groups[rows], np.arange(len(block)))), (n_groups, len(block)))
-    return (member @ block,)
+    x, sizes = block * weights, np.zeros(len(groups))
+    sizes[rows] = x.sum(1)
+    return sizes, member @ x
 
 
 def _composition(pooled: NDArray[np.float64]) -> NDArray[np.float64]:
