@@ -67,7 +67,7 @@ def score_fold(
         **held_out_densities(test, result, [guess / shifts.scale for guess in guesses]),
     }
     cells = np.bincount(test.group, test.weights) / np.median(result.observed.moments.sizes[seen])
-    noise = share @ (predictor.experts.noise * shifts.scale**2) / np.median(predictor.worth) / cells
+    noise = share @ (predictor.experts.noise * shifts.scale**2) / np.median(predictor.n_effective) / cells
     covered = ((np.abs(observed - prediction.shift) <= prediction.half_width(LEVEL)) * share).sum(1)
     return Fold(observed, prediction.shift, {name: np.transpose(part) for name, part in scores.items()}, noise, covered)
 

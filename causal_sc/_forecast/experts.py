@@ -20,17 +20,17 @@ _MARGIN = 0.5  # the process judges each programme again, so it may have some th
 
 
 @dataclass(frozen=True)
-class Lessons:
-    """Observed perturbations, in standard units. The variance of a shift is ``noise / worth``."""
+class Training:
+    """Observed perturbations, in standard units. The variance of a shift is ``noise / n_effective``."""
 
     hits: sparse.csr_array  # perturbations x targets, of which the first are the nodes
     shifts: NDArray
-    worth: NDArray
+    n_effective: NDArray
     noise: NDArray | None  # genes; None if only the shifts themselves show it
     annotations: NDArray  # targets x some
 
-    def __getitem__(self, rows: NDArray) -> Lessons:
-        return replace(self, hits=self.hits[rows], shifts=self.shifts[rows], worth=self.worth[rows])
+    def __getitem__(self, rows: NDArray) -> Training:
+        return replace(self, hits=self.hits[rows], shifts=self.shifts[rows], n_effective=self.n_effective[rows])
 
     def targeted(self) -> NDArray:
         """Mark each perturbation's own genes."""
@@ -72,25 +72,25 @@ class Experts:
         return np.concatenate([both[:1] if self.pairs is None else self.pairs.predict(hits, genes)[None], both])
 
 
-def fit_experts(lessons: Lessons, model: Model) -> Experts:
+def fit_experts(training: Training, model: Model) -> Experts:
     """Denoise the shifts around what the linear network expects, and fit the process to them."""
-    hits, worth, own = lessons.hits, lessons.worth, lessons.targeted()
-    downstream = lessons.shifts * ~own
-    noise = lessons.noise
+    hits, n_effective, own = training.hits, training.n_effective, training.targeted()
+    downstream = training.shifts * ~own
+    noise = training.noise
     if noise is None:
         noise = (
-            noise_of_samples(downstream * model.scale[: model.n_genes], worth, model.baseline)
+            noise_of_samples(downstream * model.scale[: model.n_genes], n_effective, model.baseline)
             / model.scale[: model.n_genes] ** 2
         )
     expected = model.linear_shifts(hits)
-    clean = np.where(own, lessons.shifts, expected + denoised((lessons.shifts - expected) * ~own, worth, noise))
+    clean = np.where(own, training.shifts, expected + denoised((training.shifts - expected) * ~own, n_effective, noise))
     seen = np.unique(hits.indices)
-    effects = target_effects(hits[:, seen], clean, worth)
+    effects = target_effects(hits[:, seen], clean, n_effective)
     others = seen[:, None] != np.arange(model.n_genes)
-    found, sizes = find_programmes(downstream, worth, noise, margin=_MARGIN), hits.sum(1)
+    found, sizes = find_programmes(downstream, n_effective, noise, margin=_MARGIN), hits.sum(1)
 
     def process(rows: NDArray) -> Process:
-        return fit_process(hits, found, worth, rows, model.baseline, lessons.annotations)
+        return fit_process(hits, found, n_effective, rows, model.baseline, training.annotations)
 
     alone, pairs = process(sizes == sizes.min()), process(sizes > 0) if sizes.max() > 1 else None
     return Experts(seen, effects, clean[sizes > 1], (effects * others).mean(0), noise, alone, pairs)

@@ -79,7 +79,7 @@ class Blended:
     model: Model
     experts: Experts
     observed: sparse.csr_matrix  # perturbations x targets
-    worth: NDArray  # perturbations
+    n_effective: NDArray  # perturbations: cells, relative to a typical one
     signal: NDArray  # genes: the mean square of the targets' effects
     unseen: Blend
     combined: Blend
@@ -94,7 +94,13 @@ class Blended:
             "combined": self.combined,
         }
         arrays = {name: dict(vars(part)) for name, part in parts.items() if part is not None}
-        return {**arrays, "experts": experts, "observed": self.observed, "worth": self.worth, "signal": self.signal}
+        return {
+            **arrays,
+            "experts": experts,
+            "observed": self.observed,
+            "n_effective": self.n_effective,
+            "signal": self.signal,
+        }
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any], model: Model) -> Blended:
@@ -102,7 +108,7 @@ class Blended:
         pairs = Process(**arrays["pairs"]) if "pairs" in arrays else None
         experts = Experts(**arrays["experts"], process=Process(**arrays["process"]), pairs=pairs)
         blends = (Blend(**arrays[name]) for name in ("unseen", "combined"))
-        return cls(model, experts, arrays["observed"], arrays["worth"], arrays["signal"], *blends)
+        return cls(model, experts, arrays["observed"], arrays["n_effective"], arrays["signal"], *blends)
 
     def predict(self, hits: sparse.csr_array, genes: NDArray, strength: float | None = None) -> Prediction:
         """See :class:`Predictor`. The seen targets of a perturbation are predicted together, and new ones are added."""
@@ -132,7 +138,7 @@ class Blended:
         return Prediction(
             shift=np.maximum(shift * scale, np.minimum(floor, 0)),
             se=np.sqrt(variance) * scale,
-            repeat=np.sqrt(variance + self.experts.noise[genes] / np.median(self.worth)) * scale,
+            repeat=np.sqrt(variance + self.experts.noise[genes] / np.median(self.n_effective)) * scale,
             widths=np.array([NORMAL_WIDTHS, self.combined.widths, self.unseen.widths])[
                 np.maximum(several, 2 * guessed)
             ],
@@ -152,11 +158,11 @@ class Blended:
         used = np.unique(hits[:, experts.seen].indices)
         shift = (hits[:, experts.seen[used]] @ experts.effects[used][:, genes]).astype(np.float32)
         noise, known_sizes = experts.noise[genes].astype(np.float32), known.sum(1)
-        variance = np.outer(hits @ (1 / np.maximum(known.T @ (self.worth / known_sizes), 1e-9)), noise)
+        variance = np.outer(hits @ (1 / np.maximum(known.T @ (self.n_effective / known_sizes), 1e-9)), noise)
         shared = sparse.coo_array(hits @ known.T)
         same = (shared.data == sizes[shared.row]) & (shared.data == known_sizes[shared.col])
         rows, which = shared.row[same], shared.col[same]
-        variance[rows] = noise / self.worth[which, None]
+        variance[rows] = noise / self.n_effective[which, None]
         several = known_sizes[which] > 1
         shift[rows[several]] = experts.combinations[np.cumsum(known_sizes > 1)[which[several]] - 1][:, genes]
         observed = np.isin(np.arange(len(shift)), rows)

@@ -81,17 +81,22 @@ class Process:
 
 
 def fit_process(
-    hits: sparse.csr_array, found: Programmes, worth: NDArray, usable: NDArray, level: NDArray, annotations: NDArray
+    hits: sparse.csr_array,
+    found: Programmes,
+    n_effective: NDArray,
+    usable: NDArray,
+    level: NDArray,
+    annotations: NDArray,
 ) -> Process:
     """Choose the variances by the marginal likelihood, and condition on the best-measured ``usable`` rows.
 
     ``level`` is each gene's expression.
     """
-    rows = np.sort(np.flatnonzero(usable)[np.argsort(-worth[usable], kind="stable")[:MAX_ROWS]])
-    leading = found.loadings.T * np.sqrt(worth @ found.scores**2)
-    hits, scores, worth = hits[rows], found.scores[rows], worth[rows]
+    rows = np.sort(np.flatnonzero(usable)[np.argsort(-n_effective[usable], kind="stable")[:MAX_ROWS]])
+    leading = found.loadings.T * np.sqrt(n_effective @ found.scores**2)
+    hits, scores, n_effective = hits[rows], found.scores[rows], n_effective[rows]
     # Weak perturbations show where "no effect" lies, which the controls need not.
-    profiles = target_effects(hits, scores - np.median(scores[hits.sum(1) == hits.sum(1).min()], 0), worth)
+    profiles = target_effects(hits, scores - np.median(scores[hits.sum(1) == hits.sum(1).min()], 0), n_effective)
     responses = np.zeros((hits.shape[1], max(min(_EMBEDDED, scores.shape[1]), 1)), np.float32)
     responses[: len(leading), : leading.shape[1]] = leading[:, :_EMBEDDED]
     targeted = level[hits.indices[hits.indices < len(level)]]
@@ -106,19 +111,19 @@ def fit_process(
     )  # fmt: skip
     kernels, some = np.array(list(process.kernels(hits)), np.float32), slice(None, None, len(rows) // _TUNING_ROWS + 1)
     parts = np.concatenate([kernels[:, some, some], np.eye(len(sums))[None]])
-    variances = _variances(parts, scores[some], 1 / worth[some])
+    variances = _variances(parts, scores[some], 1 / n_effective[some])
     coefficients = np.zeros((len(kernels), *scores.shape), np.float32)
     for programme, theta in enumerate(variances):
         shared, separate = theta[:-1], theta[-1]
         covariance = np.tensordot(shared, kernels, 1)
-        covariance[np.diag_indices(len(rows))] += separate + 1 / worth + 1e-5 * shared.sum()
+        covariance[np.diag_indices(len(rows))] += separate + 1 / n_effective + 1e-5 * shared.sum()
         coefficients[:, :, programme] = np.outer(
             shared, linalg.cho_solve(linalg.cho_factor(covariance), scores[:, programme])
         )
     return replace(process, coefficients=coefficients)
 
 
-def target_effects(hits: sparse.csr_array, values: NDArray, worth: NDArray) -> NDArray:
+def target_effects(hits: sparse.csr_array, values: NDArray, n_effective: NDArray) -> NDArray:
     """Give each target's effect: its own row if it was perturbed alone, and otherwise its share of combinations."""
     hits, alone = sparse.csr_array(hits, dtype=np.float32), hits.sum(1) == 1
     effects = np.zeros((hits.shape[1], values.shape[1]), values.dtype)
@@ -126,7 +131,7 @@ def target_effects(hits: sparse.csr_array, values: NDArray, worth: NDArray) -> N
     others = np.setdiff1d(hits.indices, hits[alone].indices)
     if len(others):
         rows = np.flatnonzero(hits[:, others].sum(1))
-        design, weight = hits[rows][:, others], sparse.diags_array(worth[rows] / worth[rows].mean())
+        design, weight = hits[rows][:, others], sparse.diags_array(n_effective[rows] / n_effective[rows].mean())
         gram = (design.T @ weight @ design).toarray() + 0.01 * np.eye(len(others))
         effects[others] = linalg.solve(gram, design.T @ weight @ (values[rows] - hits[rows] @ effects), assume_a="pos")
     return effects

@@ -22,20 +22,23 @@ _EM_STEPS = 20
 
 @dataclass(frozen=True)
 class Programmes:
-    """``shifts ~ mean + scores @ loadings``. The noise of a score is one over its perturbation's worth."""
+    """``shifts ~ mean + scores @ loadings``. The noise of a score is one over its perturbation's n_effective."""
 
     mean: NDArray  # genes
     scores: NDArray  # perturbations x programmes
     loadings: NDArray  # programmes x genes
 
 
-def find_programmes(shifts: NDArray, worth: NDArray, noise: NDArray, *, margin: float) -> Programmes:
+def find_programmes(shifts: NDArray, n_effective: NDArray, noise: NDArray, *, margin: float) -> Programmes:
     """Take the principal axes of the whitened shifts, and shrink each gene's loadings by empirical Bayes.
 
-    The variance of a shift is ``noise / worth``. With the aspect ratio g, eigenvalues of noise have the mean
+    The variance of a shift is ``noise / n_effective``. With the aspect ratio g, eigenvalues of noise have the mean
     ``1 + g`` when weighted by size, and end at ``1 + g + 2 sqrt(g)``. Axes beyond ``1 + g + margin sqrt(g)`` are kept.
     """
-    mean, root = (worth @ shifts / worth.sum()).astype(np.float32), np.sqrt(worth).astype(np.float32)[:, None]
+    mean, root = (
+        (n_effective @ shifts / n_effective.sum()).astype(np.float32),
+        np.sqrt(n_effective).astype(np.float32)[:, None],
+    )
     white = (shifts - mean) * root / np.sqrt(noise).astype(np.float32)
     values, axes = _leading_axes(white, margin)
     seen, ratio = axes.T @ white, len(white) / white.shape[1]
@@ -46,9 +49,9 @@ def find_programmes(shifts: NDArray, worth: NDArray, noise: NDArray, *, margin: 
     return Programmes(mean, axes * length / root, loadings.astype(np.float32))
 
 
-def noise_of_samples(shifts: NDArray, worth: NDArray, level: NDArray) -> NDArray:
+def noise_of_samples(shifts: NDArray, n_effective: NDArray, level: NDArray) -> NDArray:
     """Estimate each gene's noise from what the programmes leave, moderated by its trend in expression (Smyth 2004)."""
-    centred = (shifts - worth @ shifts / worth.sum()) * np.sqrt(worth)[:, None]
+    centred = (shifts - n_effective @ shifts / n_effective.sum()) * np.sqrt(n_effective)[:, None]
     noise, order = np.square(centred).mean(0), np.argsort(level, kind="stable")
     floor, trend = 1e-6 * noise.mean() + 1e-12, np.empty(len(level))
     for _ in range(4):
@@ -59,17 +62,17 @@ def noise_of_samples(shifts: NDArray, worth: NDArray, level: NDArray) -> NDArray
     return noise + floor
 
 
-def denoised(shifts: NDArray, worth: NDArray, noise: NDArray) -> NDArray:
+def denoised(shifts: NDArray, n_effective: NDArray, noise: NDArray) -> NDArray:
     """Give the posterior mean of each shift: its programmes, and what stands out of the rest.
 
     The rest has a scale mixture of normals as its prior, fitted by EM (Stephens 2017).
     """
-    found = find_programmes(shifts, worth, noise, margin=2)
-    mean = found.mean * np.maximum(1 - np.mean(noise / worth.sum()) / max(np.square(found.mean).mean(), 1e-12), 0)
+    found = find_programmes(shifts, n_effective, noise, margin=2)
+    mean = found.mean * np.maximum(1 - np.mean(noise / n_effective.sum()) / max(np.square(found.mean).mean(), 1e-12), 0)
     shared = mean + found.scores.astype(np.float32) @ found.loadings
     rest = shifts - shared
     grid = np.arange(0, 20, 0.02)
-    z = np.abs(rest) * (np.sqrt(worth) / grid[1]).astype(np.float32)[:, None] / np.sqrt(noise).astype(np.float32)
+    z = np.abs(rest) * (np.sqrt(n_effective) / grid[1]).astype(np.float32)[:, None] / np.sqrt(noise).astype(np.float32)
     z = np.minimum(z + 0.5, len(grid) - 1).astype(np.int16)  # the nearest point of the grid
     counts = np.bincount(z.ravel(), minlength=len(grid))
     mixture = _posterior(-(grid[:, None] ** 2 / (1 + _EFFECTS) + np.log1p(_EFFECTS)) / 2, counts, 10 * _EM_STEPS)

@@ -49,7 +49,7 @@ class Activities:
         noise, square = data.variance[:, data.sources], self.level.square()
         return (noise * square / (square + noise)).masked_fill_(data.hits, 0)
 
-    def leeway(self, data: Experiments) -> Tensor:
+    def varying(self, data: Experiments) -> Tensor:
         """Give the squared activities whose slopes may vary: all but those that define the weights."""
         square = self.level.square()
         if data.hard:  # a mean also bends with the spread of its target
@@ -60,7 +60,7 @@ class Activities:
 
     def known(self, data: Experiments) -> KnownActivities:
         """Give the activities as they stand."""
-        return KnownActivities(self.level, self.push, self.error(data), self.leeway(data))
+        return KnownActivities(self.level, self.push, self.error(data), self.varying(data))
 
     def dominated(self, data: Experiments) -> Tensor:
         """Mark the sources that other perturbations move more than their own does."""
@@ -125,15 +125,15 @@ class KnownActivities:
     level: Tensor
     push: Tensor
     known_error: Tensor
-    known_leeway: Tensor
+    known_varying: Tensor
 
     def error(self, _: Experiments) -> Tensor:
         """See :class:`Activities`."""
         return self.known_error
 
-    def leeway(self, _: Experiments) -> Tensor:
+    def varying(self, _: Experiments) -> Tensor:
         """See :class:`Activities`."""
-        return self.known_leeway
+        return self.known_varying
 
     def feedback(self, data: Experiments, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Give none."""

@@ -71,10 +71,10 @@ def findings(parts: Iterable[tuple[tuple[NDArray, ...], Network]], core: Network
             getattr(found, name)[at] = _host(values)
         found.rival[at] = sources[_host(fit.rival)]
         found.factor[nodes], found.drift[nodes] = _host(part.data.factor), _host(part.data.drift)
-        plain, attention = (_host(values[fit.chosen]) for values in (part.plain_z.abs(), part.attention))
+        plain, test_weight = (_host(values[fit.chosen]) for values in (part.plain_z.abs(), part.test_weight))
         row, column = np.nonzero(_host(fit.chosen))
-        found.log_p[sources[row], nodes[column]] = special.log_ndtr(-plain) - np.log(np.maximum(attention, 1e-30))
-        total += part.total_attention
+        found.log_p[sources[row], nodes[column]] = special.log_ndtr(-plain) - np.log(np.maximum(test_weight, 1e-30))
+        total += part.total_weight
     found.log_p[found.chosen] += np.log(max(total, 1e-30))
     return found
 

@@ -52,8 +52,8 @@ class Network:
     eligible: Tensor  # whether the edge could be chosen
     weight: Tensor  # the posterior mean, if the edge exists
     plain_z: Tensor  # of the weight, from the shifts alone
-    attention: Tensor  # the prior probability of an edge of that sign from the links alone, which weights its test
-    total_attention: float  # over both signs
+    test_weight: Tensor  # the prior probability of an edge of that sign from the links alone, which weights its test
+    total_weight: float  # over both signs
     activities: KnownActivities
     needs_shift: Tensor  # sources: whether its own perturbation must have moved a gene, for it to be a parent
     kappa: float
@@ -85,16 +85,16 @@ class _Fit:
         seen = self.seen
         # All but a node's largest weights are negligible here, so the products with their squares are sparse.
         square, parents = self.weights.T.square().topk(min(MAX_CANDIDATES // 2, len(self.weights)))
-        error, leeway = (
+        error, varying = (
             embedding_bag(parents, part.T.contiguous(), per_sample_weights=square, mode="sum").T.contiguous()
-            for part in (self.activities.error(seen), self.activities.leeway(seen))
+            for part in (self.activities.error(seen), self.activities.varying(seen))
         )
         self.noise = error.add_(seen.variance).masked_fill_(~seen.free, torch.inf)
         activity, reach = self.activities.feedback(seen, self.weights)
         responses = Responses(
             shift=seen.shift,
             noise=self.noise,
-            misfit=leeway.mul_(self.kappa**2),
+            misfit=varying.mul_(self.kappa**2),
             activity=activity,
             anchor=1 / seen.baseline_variance,
             prior=slabs.odds,
@@ -182,11 +182,11 @@ def _rounds(
             prior.links = cells.links_beside(state.weights[: len(core), core])
     mean, activities = probability.lerp(now, step), state.activities
     fit = replace(fit, odds=fit.odds.where((now - mean).abs() < _ALTERNATING, mean.logit(1e-6)).where(allowed, NEVER))
-    whole, signed = prior.attention(slabs, shifts.pull.sign())
+    whole, signed = prior.test_weight(slabs, shifts.pull.sign())
     return Network(
         data=state.data, targets=targets, z=state.own_z(state.seen), fit=fit, eligible=eligible, weight=weight,
         plain_z=shifts.pull / shifts.information.clamp(min=1e-12).sqrt(),
-        attention=signed, total_attention=float(whole.sum()),
+        test_weight=signed, total_weight=float(whole.sum()),
         activities=activities.known(state.seen) if isinstance(activities, Activities) else activities,
         needs_shift=needs_shift, kappa=float(state.kappa), confirmed=confirmed, changes=changes, sizes=sizes,
     )  # fmt: skip

@@ -90,7 +90,7 @@ class EdgePrior:
             self._in_place(variance, (self.tau**2).expand_as(rates).clone()),
         )
 
-    def attention(self, slabs: Slabs, sign: Tensor) -> tuple[Tensor, Tensor]:
+    def test_weight(self, slabs: Slabs, sign: Tensor) -> tuple[Tensor, Tensor]:
         """Give the prior probability of an edge from its link alone, and the part of it that has this ``sign``."""
         odds = self._in_place(self._mixture.lift, torch.zeros_like(slabs.odds)) + self._overall_rate().logit()
         whole = odds.sigmoid() * self.allowed * self._tested
@@ -103,8 +103,8 @@ class EdgePrior:
         factor = factor - inner.under(self._block(slabs.centre), self._block(slabs.variance))[0]
         return self._in_place(factor, torch.zeros_like(estimate)), self._in_place(mean, estimate.clone())
 
-    def learn(self, shifts: Evidence, heard: Tensor, probability: Tensor, own_z: Tensor, step: float) -> None:
-        """Take an EM step from each edge's probability, and what the shifts say of the weights that are ``heard``.
+    def learn(self, shifts: Evidence, informed: Tensor, probability: Tensor, own_z: Tensor, step: float) -> None:
+        """Take an EM step from each edge's probability, and what the shifts say of the weights that are ``informed``.
 
         Only perturbed sources teach the prior, and the rate of one counts only what its own perturbation shows.
         """
@@ -114,8 +114,8 @@ class EdgePrior:
         self._n_found = found.sum()
         sure = found * (2 - 2 * OUTLIER**2 * variance / (estimate**2 + 1e-12)).clamp(0, 1)
         if len(self._columns):
-            absent, inner, heard = 1 - self._block(probability), self._inner(shifts), self._block(heard)
-            self._shifts = self._shifts.lerp(Evidence(inner.pull * heard, inner.information * heard), step)
+            absent, inner, informed = 1 - self._block(probability), self._inner(shifts), self._block(informed)
+            self._shifts = self._shifts.lerp(Evidence(inner.pull * informed, inner.information * informed), step)
             traces = self._traces.fitted(
                 self.links, self._block(sure) * absent.T, *map(self._block, (estimate, variance))
             )

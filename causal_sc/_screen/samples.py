@@ -36,10 +36,10 @@ def sample_noise(means: NDArray, free: NDArray, sizes: NDArray, *, pooled: bool,
     Otherwise it may be a poor sample, and counts for less. Values that are ``counted`` come from counts.
     """
     present = free.any(1)
-    noise, worth = _split(means, free, sizes)
+    noise, n_effective = _split(means, free, sizes)
     quiet = _quiet(means, free, sizes, noise) if pooled else present
     level, spread = _spread(means[quiet], free[quiet], sizes[quiet])
-    variance = np.repeat(1 / (sizes if pooled else worth)[:, None], len(noise), 1)
+    variance = np.repeat(1 / (sizes if pooled else n_effective)[:, None], len(noise), 1)
     least = np.zeros(len(noise), np.float32)
     if counted:
         # The mean of a rarely detected gene is a few counts, whose long tail would pass for effects. So its noise is
@@ -82,12 +82,12 @@ def _split(means: NDArray, free: NDArray, sizes: NDArray) -> tuple[NDArray, NDAr
     present = free.any(1)
     square = (means - np.median(means[present], 0)) ** 2 * free
     overall = np.maximum(means[present].var(0), _TINY)
-    worth = sizes.copy()
+    n_effective = sizes.copy()
     for _ in range(3):
-        noise = clipped_mean(torch.from_numpy(square * worth[:, None]), torch.from_numpy(free)).numpy()
+        noise = clipped_mean(torch.from_numpy(square * n_effective[:, None]), torch.from_numpy(free)).numpy()
         noise = np.where(noise > 1e-6 * overall, noise, overall)
         typical = np.median(square[present] / noise, 1) * sizes[present]
         typical = np.maximum(typical / max(np.median(typical), _TINY), 1e-3)
         # A group's median is itself noisy, so only an excess beyond twice its error counts against the group.
-        worth[present] = sizes[present] * np.minimum(np.exp(2 * MEDIAN_ERROR / np.sqrt(len(noise))) / typical, 1)
-    return noise, worth
+        n_effective[present] = sizes[present] * np.minimum(np.exp(2 * MEDIAN_ERROR / np.sqrt(len(noise))) / typical, 1)
+    return noise, n_effective

@@ -52,14 +52,14 @@ class Targets:
 def read_targets(data: Experiments) -> Targets:
     """Find each source's own shift and profile."""
     variance = data.variance + data.level[:, None] * data.baseline_variance
-    seen, noise, worth = (
+    seen, noise, n_effective = (
         data.shift[:, data.sources],
         variance[:, data.sources],
         1 / data.variance[:, : data.n_genes].mean(1),
     )
     alone = data.hits & (data.hits.sum(1, keepdim=True) == 1)
     usable = alone | (data.hits & ~alone.any(0))
-    information = usable * worth[:, None] * (seen.square() + 1e-6 if data.hard else 1)
+    information = usable * n_effective[:, None] * (seen.square() + 1e-6 if data.hard else 1)
     row = information.argmax(0)
     defining = torch.zeros_like(usable).scatter_(0, row[None], True) & data.hits
     weight = usable * data.level[:, None] / noise
