@@ -206,7 +206,13 @@ def _join(pieces: list[Any], axis: int) -> Any:
 
 def _take(x: Any, span: slice, cells: NDArray[np.intp] | None, genes: NDArray[np.intp] | None) -> Block:
     """Copy a run of rows, or some cells and genes of it, as float32."""
-    piece = x[span]
+    if sparse.issparse(x):  # SciPy's own slicing converts all indices each time, if indptr has a wider type
+        ends = x.indptr[span.start : span.stop + 1]
+        stored = slice(ends[0], ends[-1])
+        pointers = (ends - ends[0]).astype(x.indices.dtype)
+        piece = sparse.csr_array((x.data[stored], x.indices[stored], pointers), (len(ends) - 1, x.shape[1]), copy=True)
+    else:
+        piece = x[span]
     if cells is not None:
         piece = piece[cells]
     if not sparse.issparse(piece):
