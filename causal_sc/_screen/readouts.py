@@ -25,7 +25,7 @@ _BLOCK = 4 * 10**6  # shifts, or pairs, of the other genes that are fitted at on
 
 
 def learn_edges(data: Experiments, allowed: NDArray, cells: Covariation | None) -> tuple[Network, Findings]:
-    """Give the joint fit, and the findings for all nodes. Only perturbed sources can be parents of the later genes."""
+    """Give the joint fit, and the findings for all nodes."""
     joint, device = _joint_nodes(data), data.shift.device
     first, others, rows = (part.nonzero()[:, 0] for part in (joint, ~joint, data.tested))
 
