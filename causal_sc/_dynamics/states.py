@@ -85,6 +85,7 @@ class States:
     def order(self) -> NDArray[np.intp]:
         """Sort the cells so that every run of them is alike: halve them along their widest component, repeatedly."""
         points = self.positions().cpu().numpy()
+        points = points * np.where((points.astype(float) ** 3).sum(0) < 0, -1, 1)  # an axis's sign is left to rounding
         n, order = len(points), np.arange(len(points))
         for depth in range(max(n // LEAF_CELLS, 2).bit_length()):
             part = np.arange(n) * 2**depth // n

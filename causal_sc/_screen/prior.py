@@ -54,7 +54,8 @@ class EdgePrior:
     """Matrices are sources by nodes. The first sources are the core genes, whose links are known."""
 
     def __init__(self, data: Experiments, allowed: Tensor, links: Links | None) -> None:
-        self.links = links or Links(*data.shift.new_zeros(2, 0, 0), data.shift.new_ones(()))
+        none = data.shift.new_zeros(0, 0)
+        self.links = links or Links(none, none, none.new_ones(()))
         size, self.allowed, self._tested = len(self.links.gain), allowed, data.tested[:, None]
         self._core, self._columns = slice(size), data.sources[:size]
         self.in_core = self._in_place(allowed.new_ones(size, size), torch.zeros_like(allowed))

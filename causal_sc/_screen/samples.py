@@ -66,7 +66,7 @@ def _quiet(means: NDArray, free: NDArray, sizes: NDArray, noise: NDArray) -> NDA
 
     Where most perturbations move most genes, only these show what sampling alone does.
     """
-    present = free.any(1)
+    present = np.asarray(free.any(1))
     share = min(max(_QUIET_SHARE, _LEAST_QUIET / present.sum()), 1)
     quiet, centre = present, means[0] if present[0] else np.median(means[present], 0)
     for _ in range(3):

@@ -118,3 +118,11 @@ def test_a_graph_is_read_as_tracks_stages_or_drift():
     assert isinstance(stages, Stages)
     np.testing.assert_array_equal(stages.stage, np.arange(12) // 4)
     assert isinstance(read_clock(sparse.csr_array(np.roll(np.eye(6), 1, 1)), "time", None), Drift)
+
+
+def test_the_order_of_cells_does_not_hang_on_the_signs_of_the_axes():
+    rng = np.random.default_rng(0)
+    x = rng.exponential(size=(400, 12)) @ rng.normal(size=(12, 30))
+    level = torch.tensor((x - x.mean(0)) / x.std(0), dtype=torch.float32)
+    orders = [States(sign * level, torch.ones(30)).order() for sign in (1, -1)]
+    np.testing.assert_array_equal(*orders)
