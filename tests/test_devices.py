@@ -248,3 +248,11 @@ def test_cells_outside_the_tested_patches_are_scored_on_the_device(accelerator, 
     assert adata.obsm["geass_exposure"].shape[1] > 0
     assert np.isfinite(adata.obsm["geass_exposure"]).all()
     assert not accelerator.kernels.missing
+
+
+def test_blocks_of_readouts_stay_on_the_device(accelerator, monkeypatch):
+    monkeypatch.setattr("causal_sc.tl._nodags_inputs.CORE_GENES", 3)
+    monkeypatch.setattr("causal_sc._screen.readouts.JOINT_PAIRS", 6)
+    csc.tl.nodags(small_screen(n_targets=3), mechanism="linear", device=accelerator.device.type)
+    assert accelerator.kernels.seen
+    assert not accelerator.kernels.missing

@@ -33,7 +33,7 @@ def learn_edges(data: Experiments, allowed: NDArray, cells: Covariation | None) 
         at = np.ix_(sources.cpu().numpy(), nodes.cpu().numpy())
         return at, torch.as_tensor(allowed[at], device=device)
 
-    whole, among = permitted(torch.arange(len(data.sources)), first)
+    whole, among = permitted(torch.arange(len(data.sources), device=device), first)
     core = fit_network(data.of_nodes(first), among, cells)
 
     def parts() -> Iterator[tuple[tuple[NDArray, ...], Network]]:
