@@ -85,7 +85,7 @@ class Matrix:
         out = np.zeros(self.shape, np.float32)
         if out.size:
             for rows, block in zip(self._slices(), self.scan(lambda block, _: block), strict=True):
-                out[rows] = _densify(block)
+                out[rows] = densify(block)
         return out
 
     def total(self, fn: Callable[[Any, slice], Arrays], device: torch.device | None = None) -> Arrays:
@@ -253,7 +253,7 @@ def _apply_on(
 ) -> Any:
     import torch
 
-    block = torch.as_tensor(_densify(_join(pieces, 0)), device=device)
+    block = torch.as_tensor(densify(_join(pieces, 0)), device=device)
     if unlog:
         block.expm1_()
     if scale is not None:
@@ -261,12 +261,13 @@ def _apply_on(
     return fn(block, rows)
 
 
-def _densify(block: Block) -> NDArray[np.float32]:
+def densify(block: Block) -> NDArray[np.float32]:
+    """Give a block as a dense array."""
     return block if isinstance(block, np.ndarray) else block.toarray()
 
 
 def _on_dense(fn: Callable[[NDArray[np.float32], slice], Arrays], block: Block, rows: slice) -> Arrays:
-    return fn(_densify(block), rows)
+    return fn(densify(block), rows)
 
 
 def _add(left: Arrays, right: Arrays) -> Arrays:

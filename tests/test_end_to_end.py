@@ -166,7 +166,7 @@ def test_an_interrupted_call_leaves_adata_untouched(tool, monkeypatch):
         raise KeyboardInterrupt
 
     view = tool.data[:-1]
-    monkeypatch.setattr(_matrix, "_densify", interrupt)
+    monkeypatch.setattr(_matrix, "densify", interrupt)
     with pytest.raises(KeyboardInterrupt):
         tool.run(view)
     assert view.is_view

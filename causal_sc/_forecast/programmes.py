@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import linalg, ndimage
+from scipy import linalg
 
-from causal_sc._screen.design import TREND_GENES
+from causal_sc._screen.design import expression_trend
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -53,11 +53,11 @@ def noise_of_samples(shifts: NDArray, n_effective: NDArray, level: NDArray) -> N
     """Estimate each gene's noise from what the programmes leave, moderated by its trend in expression (Smyth 2004)."""
     centred = (shifts - n_effective @ shifts / n_effective.sum()) * np.sqrt(n_effective)[:, None]
     noise, order = np.square(centred).mean(0), np.argsort(level, kind="stable")
-    floor, trend = 1e-6 * noise.mean() + 1e-12, np.empty(len(level))
+    floor = 1e-6 * noise.mean() + 1e-12
     for _ in range(4):
         axes = _leading_axes(centred / np.sqrt(noise + floor), 2)[1]
         left, freedom = np.square(centred - axes @ (axes.T @ centred)).sum(0), max(len(centred) - 1 - axes.shape[1], 1)
-        trend[order] = ndimage.median_filter(left[order] / freedom, min(TREND_GENES, len(level)), mode="mirror")
+        trend = expression_trend(left / freedom, order)
         noise = (left + _TREND_FREEDOM * trend) / (freedom + _TREND_FREEDOM)
     return noise + floor
 

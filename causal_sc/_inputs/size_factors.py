@@ -17,15 +17,17 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
+
+from causal_sc._matrix import densify
+from causal_sc._stats.groups import group_sums
+from causal_sc._stats.testing import BIWEIGHT
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from causal_sc._matrix import Matrix
+    from causal_sc._matrix import Block, Matrix
 
 MAX_GENES = 1000  # the most abundant hold most of the counts
-BIWEIGHT = 4.685  # 95% efficiency for Gaussian errors
 MAD = 1.4826
 MARGIN = 2  # the spread of the depth that is left in, in standard errors of a size
 GROUPS_AT_ONCE = 1024
@@ -58,17 +60,13 @@ def size_factors(
     return sizes * _composition(pooled)[groups]
 
 
-def _one_count(block: NDArray | sparse.csr_array, _: slice) -> NDArray:
+def _one_count(block: Block, _: slice) -> NDArray:
     """Give what one count is worth in each normalised cell: the least step between its values, if all are multiples."""
-    x = _dense(block)
+    x = densify(block)
     steps = np.diff(np.sort(x, 1), prepend=0)
     unit = np.where(steps > 1e-4 * x.max(1, keepdims=True), steps, np.inf).min(1, keepdims=True)
     whole = np.isfinite(unit[:, 0]) & (np.abs(x / unit - np.rint(x / unit)) < 0.1).all(1)
     return np.where(whole, unit[:, 0], np.median(unit[whole]) if whole.any() else 1)
-
-
-def _dense(block: NDArray | sparse.csr_array) -> NDArray:
-    return block if isinstance(block, np.ndarray) else block.toarray()
 
 
 def _regression_sums(weights: NDArray, block: NDArray, _: slice) -> tuple[NDArray, ...]:
@@ -82,10 +80,9 @@ def _weighted_sums(
     weights: NDArray, groups: NDArray, n_groups: int, block: NDArray, rows: slice
 ) -> tuple[NDArray, ...]:
     """Give the weighted counts by cell, and by group and gene."""
-    member = sparse.csr_array((np.ones(len(block)), (groups[rows], np.arange(len(block)))), (n_groups, len(block)))
     x, sizes = block * weights, np.zeros(len(groups))
     sizes[rows] = x.sum(1)
-    return sizes, member @ x
+    return sizes, group_sums(x, groups[rows], n_groups, np.ones(len(x)))
 
 
 def _composition(pooled: NDArray[np.float64]) -> NDArray[np.float64]:

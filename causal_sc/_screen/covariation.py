@@ -13,9 +13,9 @@ from torch import Tensor
 
 from causal_sc._runtime import precise
 from causal_sc._stats.regression import eigen
-from causal_sc._stats.testing import NORMAL_MAD
+from causal_sc._stats.testing import BIWEIGHT, NORMAL_MAD
 
-from .noise import BIWEIGHT, OUTLIER
+from .noise import OUTLIER
 
 MAX_FACTORS = 30
 _MAX_GAIN = 0.8  # of loops in the covariance; stronger ones would amplify the errors of their weights

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
+from scipy import ndimage, sparse
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -62,6 +62,13 @@ class Screen:
         }
         kept = {name: values[cells] for name, values in by_cell.items() if values is not None}
         return replace(self, matrix=self.matrix.subset(cells=cells), **kept)
+
+
+def expression_trend(values: NDArray, order: NDArray) -> NDArray:
+    """Give each gene the median of ``values`` among its neighbours in ``order``, which sorts genes by expression."""
+    trend = np.empty_like(values)
+    trend[order] = ndimage.median_filter(values[order], min(TREND_GENES, len(values)), mode="mirror")
+    return trend
 
 
 def is_bulk(sizes: NDArray) -> bool:

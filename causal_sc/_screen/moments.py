@@ -11,6 +11,7 @@ from scipy import sparse
 from torch import Tensor
 
 from causal_sc._runtime import precise
+from causal_sc._stats.groups import group_sums
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -87,11 +88,6 @@ class GroupSums:
     def __add__(self, other: GroupSums) -> GroupSums:
         self._whole().index_add_(0, other._present, other._sums)
         return self
-
-
-def group_sums(x: NDArray, group: NDArray, n_groups: int, weights: NDArray) -> NDArray:
-    """Give the weighted sums of the rows of an array in memory, as groups by columns."""
-    return sparse.csr_array((weights.astype(x.dtype), (group, np.arange(len(x)))), (n_groups, len(x))) @ x
 
 
 def adjusted(screen: Screen, slopes: NDArray, block: Tensor, rows: slice) -> Tensor:

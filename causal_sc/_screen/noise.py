@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 OUTLIER = 3.0  # standard deviations from which a value is not taken for noise
-BIWEIGHT = 4.685  # Tukey's constant: 95% efficiency for Gaussian errors
 MEDIAN_ERROR = 2.33  # the relative standard error of the median of n squared normals, times sqrt(n)
 _ENOUGH, _STRATUM, _TOO_FEW = 2 * 10**5, 800, 100  # shifts, for their median
 _MAX_STRATA = 10

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from scipy import ndimage
 
-from .design import TREND_GENES
+from .design import TREND_GENES, expression_trend
 from .noise import MEDIAN_ERROR, OUTLIER, clipped_mean, widening
 
 if TYPE_CHECKING:
@@ -38,7 +37,7 @@ def sample_noise(means: NDArray, free: NDArray, sizes: NDArray, *, pooled: bool,
     present = free.any(1)
     noise, n_effective = _split(means, free, sizes)
     quiet = _quiet(means, free, sizes, noise) if pooled else present
-    level, spread = _spread(means[quiet], free[quiet], sizes[quiet])
+    spread = _spread(means[quiet], free[quiet], sizes[quiet])[1]
     variance = np.repeat(1 / (sizes if pooled else n_effective)[:, None], len(noise), 1)
     least = np.zeros(len(noise), np.float32)
     if counted:
@@ -47,8 +46,7 @@ def sample_noise(means: NDArray, free: NDArray, sizes: NDArray, *, pooled: bool,
         level = np.maximum(sizes[present] @ means[present] / sizes[present].sum(), _TINY)
         rare = pooled | (free & (means <= 1e-4 * level)).any(0)
         variance *= np.maximum(means / level * rare, 1)
-        order = np.argsort(level)
-        least[order] = ndimage.median_filter(spread[order], min(TREND_GENES, len(level)), mode="mirror")
+        least[:] = expression_trend(spread, np.argsort(level))
         least *= rare & (len(level) >= TREND_GENES)
     sampling = np.maximum(spread * widening(quiet.sum() - 1), least) if quiet.sum() < present.sum() / 2 else None
     return SampleNoise(noise, least, variance, sampling)

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from scipy import special
 
-from causal_sc._stats.testing import fdr_bh
+from causal_sc._stats.groups import group_sums
+from causal_sc._stats.testing import BIWEIGHT, fdr_bh
 
-from .moments import group_sums
-from .noise import BIWEIGHT, OUTLIER, clipped_mean, drift, widening
+from .noise import OUTLIER, clipped_mean, drift, widening
 from .samples import sample_noise
 
 if TYPE_CHECKING:

@@ -15,6 +15,7 @@ MIN_ERROR = 0.01
 #: Pairs up to this q-value get the further tests of an edge. It is fixed, so that no q-value depends on ``fdr``.
 FOLLOW_UP_Q = 0.25
 POWER = 0.8
+BIWEIGHT = 4.685  # Tukey's constant: 95% efficiency for Gaussian errors
 NORMAL_MAD = 0.6745  # the median size of a standard normal
 
 
